@@ -1,0 +1,8 @@
+"""An exact, fast sampler of lattice φ⁴ theory."""
+
+__lazy_modules__ = ["lacnf_fast.lattice"]
+
+from lacnf_fast.errors import InputError, LacnfError, UnsoundChainError
+from lacnf_fast.lattice import Lattice
+
+__all__ = ["InputError", "LacnfError", "Lattice", "UnsoundChainError"]

@@ -1,0 +1,1 @@
+"""From a record to estimates with honest errors."""

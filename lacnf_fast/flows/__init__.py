@@ -1,0 +1,1 @@
+"""The pure-PyTorch reference flows, which define what is right."""

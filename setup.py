@@ -1,0 +1,64 @@
+"""Builds the native extensions. All other metadata is in pyproject.toml."""
+
+import os
+import platform
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pybind11.setup_helpers import Pybind11Extension
+from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
+
+# Only explicit fmadd() fuses, so a sample's bits do not depend on the lane or loop copy that computed it.
+FLAGS = ["-std=c++20", "-O3", "-g0", "-pthread", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden", "-Wall"]
+AVX2 = ["-mavx2", "-mfma", "-mbmi2"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+# In ascending order, which is also the link order: of an inline function that several objects define, the linker
+# keeps the first copy, so no code path can reach instructions above its own set.
+INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
+if platform.machine() in ("x86_64", "AMD64"):
+    INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512, "avx512bf16": [*AVX512, "-mavx512bf16"]}
+
+
+def cpu_extension(folder: Path) -> Extension:
+    """csrc/cpu/NAME becomes lacnf_fast._NAME."""
+    depends = [*folder.iterdir(), *Path("csrc/common").iterdir(), *Path("csrc/cpu").glob("*.h")]
+    return Pybind11Extension(
+        f"lacnf_fast._{folder.name}",
+        [str(folder / "bindings.cpp")],
+        include_dirs=["csrc"],
+        depends=sorted(map(str, depends)),
+        extra_compile_args=[*FLAGS, "-O1"],
+        extra_link_args=["-pthread"],
+    )
+
+
+class BuildExtensions(build_ext):
+    """Compiles every source beside an extension's bindings.cpp once per instruction set."""
+
+    def build_extension(self, ext: Extension) -> None:
+        folder = Path(ext.sources[0]).parent
+        sources = sorted(str(path) for path in folder.glob("*.cpp") if path.name != "bindings.cpp")
+
+        def compile_for(isa: str) -> list[str]:
+            return self.compiler.compile(
+                sources,
+                output_dir=f"{self.build_temp}/{isa}",
+                macros=[("LACNF_ISA", isa)],
+                include_dirs=["csrc"],
+                extra_postargs=FLAGS + INSTRUCTION_SETS[isa],
+            )
+
+        # Only the slice engine has bf16 code; see dispatch() in csrc/cpu/isa.h.
+        wanted = [isa for isa in INSTRUCTION_SETS if isa != "avx512bf16" or folder.name == "slice"]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            ext.extra_objects = [path for objects in pool.map(compile_for, wanted) for path in objects]
+        super().build_extension(ext)
+
+
+setup(
+    packages=[*find_packages(include=["lacnf_fast*"]), "lacnf_fast.kernels"],
+    package_dir={"lacnf_fast": "lacnf_fast", "lacnf_fast.kernels": "kernels"},
+    ext_modules=[cpu_extension(path.parent) for path in sorted(Path("csrc/cpu").glob("*/bindings.cpp"))],
+    cmdclass={"build_ext": BuildExtensions},
+)
