@@ -1,0 +1,5 @@
+"""`python -m lacnf_fast` is the `lacnf` command, in the form that `torchrun -m` takes."""
+
+from lacnf_fast.cli import main
+
+raise SystemExit(main())
