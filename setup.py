@@ -28,7 +28,7 @@ def cpu_extension(folder: Path) -> Extension:
         [str(folder / "bindings.cpp")],
         include_dirs=["csrc"],
         depends=sorted(map(str, depends)),
-        extra_compile_args=[*FLAGS, "-O1"],
+        extra_compile_args=[*FLAGS, "-O2"],
         extra_link_args=["-pthread"],
     )
 

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -51,7 +50,7 @@ class Backend(ABC):
     threads at once.
     """
 
-    name: ClassVar[str]
+    name: str
     lattice: Lattice
     device: torch.device = torch.device("cpu")
 

@@ -1,4 +1,5 @@
 #include "cpu/binding.h"
+#include "cpu/core/accept.h"
 #include "cpu/core/core.h"
 
 using namespace lacnf;
@@ -18,5 +19,24 @@ PYBIND11_MODULE(_core, m) {
     double* values = buffer<double>(out, n, "out");
     py::gil_scoped_release released;
     dispatch(parse_isa(isa), [&]<Isa I> { fill_uniform<I>(key, first, n, values); });
+  });
+
+  m.def("accept", [](const std::string& isa, uint64_t key, uint64_t first, std::array<double, 3> coefficients,
+                     py::array sums, py::array log_w, py::array accepted, double current) {
+    const int64_t n = log_w.size();
+    const Proposals block{n, buffer<const double>(sums, 3 * n, "sums"), buffer<double>(log_w, n, "log_w"),
+                          buffer<float>(accepted, n, "accepted")};
+    py::gil_scoped_release released;
+    const int64_t last = accept(parse_isa(isa), key, first, coefficients, block, current);
+    return std::pair(last, current);
+  });
+
+  m.def("repeat_rejected", [](py::array accepted, py::array before, py::array rows) {
+    const int64_t n = accepted.size(), width = before.size();
+    const auto* flags = buffer<const float>(accepted, n, "accepted");
+    const auto* first = buffer<const uint8_t>(before, width, "before");
+    auto* bytes = buffer<uint8_t>(rows, n * width, "rows");
+    py::gil_scoped_release released;
+    repeat_rejected(flags, n, width, first, bytes);
   });
 }
