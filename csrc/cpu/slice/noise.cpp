@@ -1,0 +1,2 @@
+// Extension modules share no symbols, so this one needs its own copy of the noise.
+#include "cpu/core/noise.cpp"
