@@ -7,6 +7,7 @@ import typer
 
 from lacnf_fast.cli.info import info
 from lacnf_fast.cli.sample import sample
+from lacnf_fast.cli.train import train
 from lacnf_fast.errors import InputError, LacnfError
 
 app = typer.Typer(
@@ -17,6 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 app.command()(sample)
+app.command()(train)
 app.command()(info)
 
 

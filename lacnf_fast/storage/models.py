@@ -78,7 +78,9 @@ def write_atomically(path: Path, content: bytes) -> None:
 @contextmanager
 def _opened(path: PathLike) -> Iterator[tuple[dict[str, Any], Any]]:
     if not Path(path).is_file():
-        raise InputError(f"{path} is not a model file: {'it is a directory' if Path(path).is_dir() else 'no such file'}")
+        raise InputError(
+            f"{path} is not a model file: {'it is a directory' if Path(path).is_dir() else 'no such file'}"
+        )
     try:
         with safe_open(path, "pt") as file:
             yield _header(path, file.metadata() or {}), file
@@ -95,7 +97,9 @@ def _header(path: PathLike, metadata: dict[str, str]) -> dict[str, Any]:
         header = None
     match header:
         case {"version": int(version)} if version > VERSION:
-            raise InputError(f"{path} has model format {version}, newer than this lacnf's {VERSION}; upgrade lacnf-fast")
+            raise InputError(
+                f"{path} has model format {version}, newer than this lacnf's {VERSION}; upgrade lacnf-fast"
+            )
         case {"version": int(), "kind": str(kind), "config": dict(), "sha256": str(), "info": dict()}:
             if kind not in KINDS:
                 raise InputError(f"{path} holds an unknown kind of flow, {kind!r}")

@@ -1,0 +1,70 @@
+"""How good a flow is, from its own draws and from held-out cluster samples, on the fastest back end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from lacnf_fast.backends.base import Draws
+from lacnf_fast.backends.choose import make_backend
+from lacnf_fast.chains.classical import Ensemble
+from lacnf_fast.chains.flow import log_weights
+from lacnf_fast.flows.base import Flow
+from lacnf_fast.lattice import Lattice
+from lacnf_fast.streams import Streams
+
+PROBED_LATTICES = 4
+FEWEST_SAMPLES, MOST_SAMPLES = 16, 4096
+LOST = 1e30  # |log w| of a field whose weight is not finite
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Acceptance and ESS on the hardest lattice probed. `spread` ranks models, even those that are never accepted."""
+
+    acceptance: float
+    ess: float
+    spread: float  # the mean distance of log w from its median; over lattices, the geometric mean
+
+
+def quality_of(proposed: np.ndarray, target: np.ndarray) -> Quality:
+    """From log w of the model's draws, and of fields that follow p. Those show what the model never proposes."""
+    proposed = np.sort(np.where(np.isfinite(proposed), proposed, -LOST))
+    target = np.where(np.isfinite(target), target, LOST)
+    # In equilibrium, a step up in weight is as likely as an accepted step down.
+    steps_up = 1 - (np.searchsorted(proposed, target, "left") + np.searchsorted(proposed, target, "right")).mean() / (
+        2 * len(proposed)
+    )
+    weights = np.exp(proposed - proposed[-1])
+    both = np.concatenate([proposed, target])
+    spread = np.minimum(np.abs(both - np.median(both)), 1e4).mean() if proposed[-1] > -LOST else 1e4
+    return Quality(min(1.0, float(2 * steps_up)), float(weights.mean() ** 2 / (weights**2).mean()), float(spread))
+
+
+class Probe:
+    """Uses the same noise and the same fields every time, so that small changes of the weights can be ranked."""
+
+    def __init__(self, lattices: Sequence[Lattice], sites: int, seed: int, device: torch.device, threads: int) -> None:
+        by_size = sorted(set(lattices), key=lambda lattice: (lattice.sites, lattice.shape, str(lattice)))
+        chosen = np.unique(np.linspace(0, len(by_size) - 1, PROBED_LATTICES).round().astype(int))
+        self.device, self.threads = device, threads
+        self.cases = []
+        for lattice in (by_size[i] for i in chosen):
+            keys, n = Streams(seed, lattice), min(MOST_SAMPLES, max(FEWEST_SAMPLES, sites // lattice.sites))
+            fields = Ensemble(lattice, keys.key("probe fields"), threads).draw(n)
+            self.cases.append((lattice, keys.key("probe noise"), fields))
+
+    def __call__(self, flow: Flow) -> Quality:
+        if not all(parameter.isfinite().all() for parameter in flow.parameters()):
+            return Quality(0.0, 0.0, np.inf)
+        found = [self._on(flow, *case) for case in self.cases]
+        spread = np.exp(np.mean([np.log(quality.spread + 1e-12) for quality in found]))
+        return Quality(min(q.acceptance for q in found), min(q.ess for q in found), float(spread))
+
+    def _on(self, flow: Flow, lattice: Lattice, key: int, fields: np.ndarray) -> Quality:
+        draws = Draws.empty(lattice, len(fields))
+        with torch.no_grad(), np.errstate(all="ignore"):
+            backend = make_backend(flow, lattice, device=self.device, threads=self.threads)
+            backend.draw(key, 0, draws)
+            return quality_of(-draws.sums @ lattice.coefficients - draws.log_q, log_weights(backend, fields))
