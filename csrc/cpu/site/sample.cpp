@@ -1,0 +1,136 @@
+// Drawing and log_prob. A thread takes one group of samples at a time, a sample per lane, through the whole lattice.
+// The weights are broadcast from the table; the scratch is [slot][sample], and stays in L1 up to about L = 48.
+#include "cpu/site/pack.h"
+#include "cpu/site/site.h"
+#include "cpu/site/tiles.h"
+// after the primitives
+#include "common/philox.h"
+#include "common/site_walk.h"
+
+namespace lacnf {
+namespace {
+
+#ifndef LACNF_VECTORS
+#define LACNF_VECTORS 4
+#endif
+constexpr int kVectors = kLanes == 16 ? LACNF_VECTORS : 2;  // as many as the registers can accumulate taps for
+constexpr int kGroup = kVectors * kLanes;
+using F = Pack<Floats, kVectors>;
+using U = Pack<Words, kVectors>;
+
+// A group's rows of an array [n][width], visited column by column.
+struct Rows {
+  float* rows;
+  int64_t samples, width;
+  Tile tiles[kVectors];
+
+  LACNF_INLINE F get(int column) {
+    if (column % kLanes == 0)
+      for (int v = 0; v < kVectors; ++v) read_tile(start(v), samples - v * kLanes, width, column, tiles[v]);
+    F x;
+    LACNF_UNROLL
+    for (int v = 0; v < kVectors; ++v) x.part[v] = tiles[v][column % kLanes];
+    return x;
+  }
+
+  LACNF_INLINE void put(int column, F x) {
+    if (!rows) return;
+    LACNF_UNROLL
+    for (int v = 0; v < kVectors; ++v) tiles[v][column % kLanes] = x.part[v];
+    if ((column + 1) % kLanes == 0 || column + 1 == width) flush(column / kLanes * kLanes);
+  }
+
+  __attribute__((noinline)) void flush(int column) {
+    for (int v = 0; v < kVectors; ++v) write_tile(tiles[v], start(v), samples - v * kLanes, width, column);
+  }
+
+  float* start(int v) const { return rows + std::min<int64_t>(v * kLanes, samples) * width; }
+
+  void aim(float* array, int64_t first, int64_t n, int64_t columns) {
+    rows = array ? array + first * columns : nullptr, samples = n - first, width = columns;
+  }
+};
+
+struct Scratch {
+  F* slots;
+  Team& team;
+  int blocks = 0;
+
+  LACNF_INLINE F load(int slot) const { return slots[slot]; }
+  LACNF_INLINE void store(int slot, F x) { slots[slot] = x; }
+  LACNF_INLINE bool stopped() { return ++blocks % 1024 == 0 && team.stopped(); }
+};
+
+struct Drawing : Scratch {
+  uint64_t key;
+  U sample_low, sample_high;
+  F noise[4];
+  Rows fields, slices;
+
+  __attribute__((noinline)) void refill(uint32_t quad) { normal_quad(key, sample_low, sample_high, U{} + quad, noise); }
+
+  LACNF_INLINE F input(int site) {
+    if (site % 4 == 0) refill(site / 4);
+    return noise[site % 4];
+  }
+  LACNF_INLINE void output(int site, F phi) { fields.put(site, phi); }
+  LACNF_INLINE void end_slice(int t, F sum) { slices.put(t, sum); }
+};
+
+struct Reading : Scratch {
+  Rows fields;
+
+  LACNF_INLINE F input(int site) { return fields.get(site); }
+};
+
+// out[sample * stride] = total + offset
+void write_totals(const Compensated<F>& total, double offset, int64_t samples, double* out, int stride) {
+  float value[kGroup], error[kGroup];
+  std::memcpy(value, &total.value, sizeof value), std::memcpy(error, &total.error, sizeof error);
+  for (int64_t i = 0; i < std::min<int64_t>(samples, kGroup); ++i) out[i * stride] = double(value[i]) - error[i] + offset;
+}
+
+// Calls `body(lanes, first sample)` for every group.
+template <class Lanes, class Body>
+void for_groups(const SiteProgram& program, int64_t n, Team& team, Body body) {
+  // Small lattices go several groups to a claim, so that a claim outweighs starting a thread or sharing a cache line.
+  const int64_t claim = kGroup * std::max(1, 512 / program.site_count);
+  team.share((n + claim - 1) / claim, [&](auto next) {
+    std::vector<F> slots(program.slots);
+    Lanes lanes{{slots.data(), team}};
+    for (int64_t item; next(item);)
+      for (int64_t at = item * claim; at < std::min(n, (item + 1) * claim); at += kGroup) body(lanes, at);
+  });
+}
+
+}  // namespace
+
+template <>
+void site_draw<kIsa>(const SiteProgram& shared, int width, const SiteDraws& job, Team& team) {
+  const auto run = with_site_net(width, []<class Net>(Net) {
+    return +[](SiteProgram program, Drawing& lanes) { return walk<Net, true, F>(program, lanes); };
+  });
+  for_groups<Drawing>(shared, job.n, team, [&](Drawing& lanes, int64_t at) {
+    lanes.key = job.key;
+    for (int v = 0; v < kVectors; ++v)
+      consecutive(job.first + at + v * kLanes, lanes.sample_low.part[v], lanes.sample_high.part[v]);
+    lanes.fields.aim(job.fields, at, job.n, shared.site_count);
+    lanes.slices.aim(job.slices, at, job.n, shared.site_count / shared.slice_sites);
+    const SiteTotals<F> totals = run(shared, lanes);
+    write_totals(totals.density, shared.site_count * kLogQPerSite, job.n - at, job.log_q + at, 1);
+    for (int i = 0; i < 3 && job.sums; ++i) write_totals(totals.sums[i], 0, job.n - at, job.sums + 3 * at + i, 3);
+  });
+}
+
+template <>
+void site_log_prob<kIsa>(const SiteProgram& shared, int width, int64_t n, const float* fields, double* log_q, Team& team) {
+  const auto run = with_site_net(width, []<class Net>(Net) {
+    return +[](SiteProgram program, Reading& lanes) { return walk<Net, false, F>(program, lanes); };
+  });
+  for_groups<Reading>(shared, n, team, [&](Reading& lanes, int64_t at) {
+    lanes.fields.aim(const_cast<float*>(fields), at, n, shared.site_count);
+    write_totals(run(shared, lanes).density, shared.site_count * kLogQPerSite, n - at, log_q + at, 1);
+  });
+}
+
+}  // namespace lacnf

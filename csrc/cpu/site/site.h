@@ -1,0 +1,44 @@
+// The site flow's CPU kernels. Arrays have a row per sample.
+#pragma once
+
+#include <array>
+
+#include "common/scalar.h"
+#include "cpu/isa.h"
+#include "cpu/team.h"
+
+namespace lacnf {
+
+struct SiteProgram;
+
+struct SiteDraws {
+  uint64_t key, first;
+  int64_t n;
+  double* log_q;  // [n]
+  double* sums;   // [n][3], or null
+  float* slices;  // [n][T], or null
+  float* fields;  // [n][N], or null
+};
+
+template <Isa>
+void site_draw(const SiteProgram&, int width, const SiteDraws&, Team&);
+
+template <Isa>
+void site_log_prob(const SiteProgram&, int width, int64_t n, const float* fields, double* log_q, Team&);
+
+// For training. The mismatch is log q + S, up to a constant.
+struct SiteGradient {
+  int64_t n, shards;
+  std::array<double, 3> coefficients;  // of the action
+  const float* fields;                 // [n][N]
+  const float* weights;                // [n]
+  double* mismatch;                    // [n], or null together with `force`
+  float* force;                        // [n][N]: the mismatch's gradient in the field
+  float* table;                        // [shards][N][row]: the gradient of the weighted sum of log q is added to these
+};
+
+// The program must give every value a slot of its own.
+template <Isa>
+void site_gradient(const SiteProgram&, int width, const SiteGradient&, Team&);
+
+}  // namespace lacnf
