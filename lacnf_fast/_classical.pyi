@@ -14,6 +14,7 @@ def advance(
     width: float,
     flips: int,
     seeds: int,
+    trajectories: int,
     md_steps: int,
     step_size: float,
     sums: ndarray | None = None,

@@ -2,14 +2,90 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+from dataclasses import asdict, replace
 from math import ceil
+from typing import Any
 
 import numpy as np
 
 from lacnf_fast import native
 from lacnf_fast.chains import tuning
-from lacnf_fast.chains.classical_lanes import VECTOR, Lanes
+from lacnf_fast.chains.base import Chain, Record
+from lacnf_fast.chains.classical_lanes import VECTOR, Lanes, Recipe
+from lacnf_fast.errors import InputError
 from lacnf_fast.lattice import Lattice
+from lacnf_fast.streams import Streams
+
+LARGE_LATTICE = 2**16  # sites; beyond it, half as many chains halve the memory and the start-up
+
+
+class ClassicalChain(Chain):
+    """Every method starts from independent cluster samples, so one that cannot mix shows it in its τ."""
+
+    recipe: Recipe
+
+    def __init__(self, lattice: Lattice, streams: Streams, threads: int | None = None) -> None:
+        self.lattice = lattice
+        self.chains = VECTOR * (2 if lattice.sites > LARGE_LATTICE else 4)
+        self.lanes = Lanes(lattice, streams.key(self.method), self.chains, threads)
+
+    @abstractmethod
+    def tuned(self, cluster: Recipe, window: tuning.Window) -> Recipe:
+        """This method's recipe, given the one that thermalized the chains and what it last showed."""
+
+    def start(self) -> None:
+        self.recipe = self.tuned(*tuning.thermalize(self.lanes))
+
+    def advance(self, out: Record) -> None:
+        self.lanes.advance(self.recipe, len(out["sums"]), out)
+
+    def state(self) -> dict[str, np.ndarray]:
+        recipe = {name: np.array(value) for name, value in asdict(self.recipe).items()}
+        return {"phi": self.lanes.phi.copy(), "generator": self.lanes.generator.copy(), **recipe}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        if state["phi"].shape != self.lanes.phi.shape:
+            raise InputError(f"the saved fields have shape {state['phi'].shape}, not {self.lanes.phi.shape}")
+        self.lanes.phi[...], self.lanes.generator[...] = state["phi"], state["generator"]
+        self.recipe = Recipe(**{name: state[name].item() for name in asdict(Recipe())})
+
+    def parameters(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self.recipe).items() if value}
+
+
+class ClusterChain(ClassicalChain):
+    """Metropolis sweeps and Wolff's single-cluster flips.
+
+    Where one cluster is a tiny part of the lattice, flipping it would do next to nothing, so a flip grows from many
+    sites at once. That is when more than `single_up_to` sites are needed to cover a third of the lattice.
+    """
+
+    method = "cluster"
+    single_up_to = 16
+
+    def tuned(self, cluster: Recipe, window: tuning.Window) -> Recipe:
+        sites = self.lattice.sites
+        sweeps, flips = (3, 1) if sites < 2**7 else (2, 1) if sites < 2**9 else (2, 2)
+        seeds = cluster.seeds if cluster.seeds > self.single_up_to else 1
+        return replace(cluster, sweeps=sweeps, flips=flips, seeds=seeds)
+
+
+class MetropolisChain(ClassicalChain):
+    method = "metropolis"
+
+    def tuned(self, cluster: Recipe, window: tuning.Window) -> Recipe:
+        return tuning.metropolis_recipe(self.lanes, cluster.width, window.variance)
+
+
+class HmcChain(ClassicalChain):
+    method = "hmc"
+
+    def tuned(self, cluster: Recipe, window: tuning.Window) -> Recipe:
+        return tuning.hmc_recipe(self.lanes, window.variance)
+
+
+METHODS: dict[str, type[ClassicalChain]] = {chain.method: chain for chain in (ClusterChain, MetropolisChain, HmcChain)}
 
 
 class Ensemble:

@@ -24,8 +24,9 @@ class Recipe:
     width: float = 0.0  # whose proposals reach this far
     flips: int = 0  # cluster flips,
     seeds: int = 0  # each grown from this many random sites
-    md_steps: int = 0  # integrator steps of one HMC trajectory,
-    step_size: float = 0.0  # and their mean size
+    trajectories: int = 0  # HMC trajectories,
+    md_steps: int = 0  # each of this many integrator steps
+    step_size: float = 0.0  # of this mean size
 
 
 def classical_vacuum(lattice: Lattice) -> tuple[float, float]:

@@ -11,13 +11,18 @@ namespace {
 // Calls `visit(lane, i)` for all i < count, a cache line of each lane at a time.
 template <class Visit>
 LACNF_INLINE void transposing(int count, Visit visit) {
-  for (int begin = 0; begin < count; begin += 16)
-    for (int lane = 0; lane < kLanes; ++lane)
-      for (int i = begin; i < std::min(begin + 16, count); ++i) visit(lane, i);
+  for (int begin = 0; begin < count; begin += 16) {
+    const int end = std::min(begin + 16, count);
+    LACNF_ROLLED
+    for (int lane = 0; lane < kLanes; ++lane) {
+      LACNF_ROLLED
+      for (int i = begin; i < end; ++i) visit(lane, i);
+    }
+  }
 }
 
 // out[lane][i] = sign[lane] values[i][lane]
-void write_lanes(const Floats* values, int count, Floats sign, float* out) {
+__attribute__((noinline)) void write_lanes(const Floats* values, int count, Floats sign, float* out) {
   transposing(count, [&](int lane, int i) LACNF_LAMBDA { out[int64_t(lane) * count + i] = sign[lane] * values[i][lane]; });
 }
 
@@ -27,7 +32,7 @@ class Runner {
   Runner(const Theory& theory, const Recipe& recipe, Team& team)
       : recipe_(recipe), pack_(theory, team), slices_(kAxes ? theory.shape[0] : 0) {
     if (recipe.flips) clusters_.emplace(pack_);
-    if (recipe.md_steps) trajectories_.emplace(pack_);
+    if (recipe.trajectories) trajectories_.emplace(pack_);
   }
 
   // Advances the chains first ... first + kLanes - 1. If it is interrupted, they stay as they were.
@@ -54,7 +59,8 @@ class Runner {
       accepted += share(metropolis_sweep(pack_, recipe_.width), recipe_.sweeps);
     for (int flip = 0; flip < recipe_.flips && !pack_.stopped(); ++flip)
       flipped += share(clusters_->flip(recipe_.seeds), recipe_.flips);
-    if (recipe_.md_steps) accepted = signed_value(Words(-trajectories_->run(recipe_.md_steps, recipe_.step_size)));
+    for (int trajectory = 0; trajectory < recipe_.trajectories && !pack_.stopped(); ++trajectory)
+      accepted = signed_value(Words(-trajectories_->run(recipe_.md_steps, recipe_.step_size)));
     if (record.accepted) store(record.accepted + entry, accepted);
     if (record.flipped) store(record.flipped + entry, flipped);
   }
@@ -64,9 +70,7 @@ class Runner {
     const Floats sign = from_bits(to_bits(splat<Floats>(1.0f)) ^ (pack_.random.next() & kSignBit));
     if (record.fields) write_lanes(pack_.phi.data(), pack_.sites, sign, record.fields + entry * pack_.sites);
     if (!record.sums && !record.slices) return;
-    const Sums sums = measure(pack_, pack_.phi.data(), [&](int t, const Total& total) LACNF_LAMBDA {
-      for (int lane = 0; lane < kLanes; ++lane) slices_[t][lane] = float(total.lane[lane]);
-    });
+    const Sums sums = measure(pack_, pack_.phi.data(), slices_.data());
     const int slices = pack_.theory.shape[0];
     if (record.slices) write_lanes(kAxes ? slices_.data() : pack_.phi.data(), slices, sign, record.slices + entry * slices);
     for (int lane = 0; record.sums && lane < kLanes; ++lane) {

@@ -22,12 +22,12 @@ PYBIND11_MODULE(_classical, m) {
   m.def(
       "advance",
       [](const std::string& isa, int threads, const std::vector<int>& shape, bool periodic, float quadratic, float quartic,
-         py::array phi, py::array generator, int64_t steps, int sweeps, float width, int flips, int seeds, int md_steps,
-         float step_size, Column sums, Column slices, Column accepted, Column fields, Column flipped) {
+         py::array phi, py::array generator, int64_t steps, int sweeps, float width, int flips, int seeds, int trajectories,
+         int md_steps, float step_size, Column sums, Column slices, Column accepted, Column fields, Column flipped) {
         const int64_t sites = checked_sites(shape), count = phi.shape(0), entries = steps * count;
         if (count % kChainMultiple) throw std::invalid_argument("the number of chains must be a multiple of 16");
         const Theory theory{shape, periodic, quadratic, quartic};
-        const Recipe recipe{sweeps, width, flips, seeds, md_steps, step_size};
+        const Recipe recipe{sweeps, width, flips, seeds, trajectories, md_steps, step_size};
         const Chains chains{count, buffer<float>(phi, count * sites, "phi"), buffer<uint32_t>(generator, count * 4, "generator")};
         const Record record{steps,
                             buffer<double>(sums, entries * 3, "sums"),
@@ -41,6 +41,7 @@ PYBIND11_MODULE(_classical, m) {
         });
       },
       "isa"_a, "threads"_a, "shape"_a, "periodic"_a, "quadratic"_a, "quartic"_a, "phi"_a, "generator"_a, "steps"_a,
-      "sweeps"_a, "width"_a, "flips"_a, "seeds"_a, "md_steps"_a, "step_size"_a, "sums"_a = py::none(),
-      "slices"_a = py::none(), "accepted"_a = py::none(), "fields"_a = py::none(), "flipped"_a = py::none());
+      "sweeps"_a, "width"_a, "flips"_a, "seeds"_a, "trajectories"_a, "md_steps"_a, "step_size"_a,
+      "sums"_a = py::none(), "slices"_a = py::none(), "accepted"_a = py::none(), "fields"_a = py::none(),
+      "flipped"_a = py::none());
 }

@@ -19,12 +19,13 @@ struct Theory {
 
 // One step of a chain is all of these, in this order, and then a measurement.
 struct Recipe {
-  int sweeps;       // Metropolis sweeps,
-  float width;      // whose proposals reach this far
-  int flips;        // cluster flips,
-  int seeds;        // each grown from this many random sites
-  int md_steps;     // integrator steps of one HMC trajectory, or 0 for none,
-  float step_size;  // and their mean size
+  int sweeps;        // Metropolis sweeps,
+  float width;       // whose proposals reach this far
+  int flips;         // cluster flips,
+  int seeds;         // each grown from this many random sites
+  int trajectories;  // HMC trajectories,
+  int md_steps;      // each of this many integrator steps
+  float step_size;   // of this mean size
 };
 
 struct Chains {

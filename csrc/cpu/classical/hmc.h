@@ -19,8 +19,7 @@ class Trajectories {
   Ints run(int md_steps, float step_size) {
     // A trajectory of fixed length would bring some modes of a nearly free field back to where they began.
     const Floats h = pack_.random.jitter(kJitter) * (0.5f * step_size), h2 = h * h;
-    const auto no_slices = [](int, const Total&) {};
-    const Sums old_sums = measure(pack_, pack_.phi.data(), no_slices);
+    const Sums old_sums = measure(pack_, pack_.phi.data());
     const Total old_kinetic = launch(h, h2 * (2 * kOuterKick));
     for (int drift = 1; drift < 2 * md_steps && !pack_.stopped(); ++drift) {
       const Floats kick = h2 * (drift % 2 ? 2 - 4 * kOuterKick : 4 * kOuterKick);
@@ -31,10 +30,11 @@ class Trajectories {
       now_.swap(before_);
     }
     const Total new_kinetic = land(h, h2 * (2 * kOuterKick));
-    const Sums new_sums = measure(pack_, now_.data(), no_slices);
+    const Sums new_sums = measure(pack_, now_.data());
 
     const Floats log_u = pack_.random.log_uniform();
-    Ints accept;
+    Ints accept{};
+    LACNF_ROLLED
     for (int lane = 0; lane < kLanes; ++lane) {
       const double gain = old_sums.action(pack_.theory, lane) - new_sums.action(pack_.theory, lane) +
                           0.5 * (old_kinetic.lane[lane] - new_kinetic.lane[lane]);

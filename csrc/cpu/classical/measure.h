@@ -14,9 +14,9 @@ struct Sums {
   }
 };
 
-// Also calls `slice(t, total)` with the sum over each time slice, if d > 1.
-template <int kAxes, class Slice>
-Sums measure(const Pack<kAxes>& pack, const Floats* field, Slice slice) {
+// `slice_sums` receives the sum over each time slice, if d > 1.
+template <int kAxes>
+Sums measure(const Pack<kAxes>& pack, const Floats* field, Floats* slice_sums = nullptr) {
   Sums sums;
   const int slices = kAxes ? pack.theory.shape[0] : 1, rows_in_slice = pack.rows / slices;
   for (int t = 0, row = 0; t < slices; ++t) {
@@ -34,7 +34,7 @@ Sums measure(const Pack<kAxes>& pack, const Floats* field, Slice slice) {
         total += sum, sums.squares += squares, sums.fourths += fourths, sums.links += links;
       }
     }
-    if (kAxes) slice(t, total);
+    if (kAxes && slice_sums) slice_sums[t] = total.rounded();
   }
   return sums;
 }

@@ -20,6 +20,12 @@ struct Total {
   LACNF_INLINE void operator+=(Floats x) {
     for (int i = 0; i < kLanes; ++i) lane[i] += x[i];
   }
+
+  LACNF_INLINE Floats rounded() const {
+    float values[kLanes];
+    std::copy_n(lane, kLanes, values);
+    return load(values);
+  }
 };
 
 template <int kAxes>
@@ -82,6 +88,7 @@ struct Pack {
 };
 
 #define LACNF_LAMBDA __attribute__((always_inline))
+#define LACNF_ROLLED _Pragma("GCC unroll 1")  // unrolling would only lengthen the build
 
 // `sum` plus column x of the first `count` rows around.
 template <int count, class Rows>
