@@ -1,0 +1,61 @@
+"""What one chain object recorded, in memory or on disk."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lacnf_fast.chains.base import Record
+from lacnf_fast.errors import InputError
+
+BLOCK_SAMPLES = 2**15  # a block's temporaries then stay in the cache
+MEASURED = "measured."  # the prefix of the columns that hold users' own observables
+
+
+@dataclass(frozen=True)
+class Replica:
+    """A record of arrays [steps, chains, ...], as in chains/base.py but in the lattice's own convention."""
+
+    record: Record
+    info: dict[str, Any]  # how it was made, as plain values: method, model, seed, seconds and so on
+    probe: np.ndarray | None = None  # flow only: log w of cluster samples
+
+    @property
+    def steps(self) -> int:
+        return len(next(iter(self.record.values())))
+
+    @property
+    def chains(self) -> int:
+        return next(iter(self.record.values())).shape[1]
+
+    def blocks(self, rows: int | None = None) -> Iterator[Record]:
+        """The record in order, `rows` steps at a time. A stored one never occupies more memory than that."""
+        rows = rows or max(1, BLOCK_SAMPLES // self.chains)
+        for start in range(0, self.steps, rows):
+            yield {name: np.asarray(column[start : start + rows]) for name, column in self.record.items()}
+            for column in self.record.values():
+                if isinstance(column, np.memmap) and column.mode == "r":
+                    _release(column)
+
+
+def check_independent(replicas: Sequence[Replica]) -> None:
+    """Refuses replicas that repeat one another, since their errors would come out too small."""
+    seen: dict[Any, str] = {}
+    for index, info in enumerate(replica.info for replica in replicas):
+        origin, name = (info.get("seed"), info.get("stream"), info.get("digest")), info.get("source", f"run {index}")
+        if origin in seen:
+            shared = "begin with the same fields" if "digest" in info else f"have the same seed, {info.get('seed')}"
+            raise InputError(f"{seen[origin]} and {name} are not independent replicas: they {shared}")
+        seen[origin] = name
+
+
+def _release(column: np.memmap) -> None:
+    """Hands the pages of a read-only mapped file back to the system."""
+    base: Any = column
+    while isinstance(base, np.ndarray):
+        base = base.base
+    base.madvise(mmap.MADV_DONTNEED)

@@ -1,0 +1,182 @@
+"""One call of `FastSampler.run`, from its checks to its `Run`: in memory or stored, alone or a replica per rank."""
+
+from __future__ import annotations
+
+__lazy_modules__ = ["lacnf_fast.machine", "lacnf_fast.storage.run_writer"]
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from lacnf_fast import distributed, native
+from lacnf_fast.analysis.measure import Measure
+from lacnf_fast.analysis.replica import Replica
+from lacnf_fast.backends.base import Backend
+from lacnf_fast.chains import classical
+from lacnf_fast.chains.base import Chain
+from lacnf_fast.chains.flow import FlowChain
+from lacnf_fast.chains.runner import Runner, sample_bytes, shift_log_w
+from lacnf_fast.errors import InputError
+from lacnf_fast.flows.weights import digest
+from lacnf_fast.machine import processor, versions
+from lacnf_fast.plan import Plan, Settings, new_plan, stored_plan
+from lacnf_fast.report.progress import progress_bar
+from lacnf_fast.run import Run
+from lacnf_fast.storage import runs
+from lacnf_fast.storage.run_writer import RunWriter, check_claim, claim, require_only
+from lacnf_fast.streams import Streams
+
+MAX_STEPS = 10**12
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    n: int
+    method: str
+    out: Path | None
+    resume: bool
+    keep_fields: bool
+    measure: Measure | None
+    progress: bool
+
+    def __post_init__(self) -> None:
+        distributed.together(self._check)
+
+    def _check(self) -> None:
+        self.settings.check_method(self.method)
+        if self.n > MAX_STEPS:
+            raise InputError(f"a run is limited to {MAX_STEPS:.0e} steps, not {self.n}")
+        if self.out is None:
+            if self.resume:
+                raise InputError("there is nothing to resume without the run's directory; give out= or --out")
+            copies = 1 if distributed.size() == 1 else 3 * distributed.local_size()  # each rank gathers them all
+            size = copies * self.n * sample_bytes(self.settings.lattice, self.keep_fields)
+            native.require_memory(size, f"a run of {self.n} steps", "store it, with out= or --out")
+        else:
+            if distributed.size() > 1:
+                require_only(self.out, ["rank-*"])
+            check_claim(self._place(distributed.rank()), self.resume)
+
+    def run(self, next_stream: Callable[[int], int], backend: Callable[[Settings], Backend]) -> Run:
+        """`next_stream(k)` reserves k of the seed's streams."""
+        with ExitStack() as stack:
+            writer = self._claim(stack) if self.out else None
+            plan = self._plan(writer, next_stream)
+            settings = replace(self.settings, **plan.settled)
+            if writer is None:
+                replicas = distributed.together(lambda: self._in_memory(plan, settings, backend))
+                return Run(settings.lattice, replicas)
+            stored = distributed.together(lambda: self._store(writer, plan, settings, backend))
+            return Run.combine(runs.open_run(self._place(k), info, verify=False) for k, info in enumerate(stored))
+
+    def _place(self, rank: int) -> Path:
+        assert self.out is not None
+        return runs.rank_directory(self.out, rank, distributed.size())
+
+    def _claim(self, stack: ExitStack) -> RunWriter:
+        writers = []
+
+        def lock() -> None:
+            writers.append(stack.enter_context(claim(self._place(distributed.rank()), self.resume)))
+
+        def look() -> None:
+            if not all(self._place(rank).is_dir() for rank in range(distributed.size())):
+                raise InputError(f"{self.out} must be on a file system that every rank shares")
+
+        distributed.together(lock)
+        distributed.together(look)
+        return writers[0]
+
+    def _plan(self, writer: RunWriter | None, next_stream: Callable[[int], int]) -> Plan:
+        """Rank 0 decides for all, from any rank's stored run if there is one."""
+        stored = distributed.together(lambda: writer.info if writer else {})
+
+        def decide() -> Plan | None:
+            if writer:
+                left = self.n - sum(info["steps"] * info["chains"] for info in stored if info)
+                fields = self.keep_fields or "fields" in writer.info.get("columns", ())
+                writer.require_space(left * sample_bytes(self.settings.lattice, fields))
+            if distributed.rank():
+                return None
+            for rank, info in enumerate(stored):
+                if info:
+                    place = self._place(rank)
+                    return stored_plan(self.settings, self.method, self.keep_fields, place, info, rank, len(stored))
+            first = next_stream(len(stored))
+            return new_plan(self.settings, self.n, self.method, self.keep_fields, first, self.progress)
+
+        plan = distributed.together(decide)[0]
+        assert plan is not None
+        return plan
+
+    def _in_memory(self, plan: Plan, settings: Settings, backend: Callable[[Settings], Backend]) -> Replica:
+        chain = _chain(plan, settings, backend)
+        chain.start()
+        info, steps = _describe(plan, settings, chain), self._steps(chain)
+        with progress_bar(plan.method, steps, self.progress) as advance:
+            began = perf_counter()
+            record = Runner(chain, settings.lattice, plan.keep_fields, self.measure, advance).in_memory(steps)
+            info["seconds"] = perf_counter() - began
+        return Replica(record, info, _probe(settings, chain))
+
+    def _store(
+        self, writer: RunWriter, plan: Plan, settings: Settings, backend: Callable[[Settings], Backend]
+    ) -> dict[str, Any]:
+        chain = _chain(plan, settings, backend)
+        if writer.info:
+            runs.open_run(writer.directory, writer.info)  # refuses to build on damaged data
+            chain.restore(runs.read_state(writer.directory, writer.info))
+        else:
+            chain.start()
+            weights = None if settings.flow is None else digest(settings.flow)
+            info = _describe(plan, settings, chain) | {"weights_sha256": weights, "sessions": []}
+            writer.begin(info, settings.flow, _probe(settings, chain))
+        if (steps := self._steps(chain) - writer.steps) > 0:
+            session = {"backend": _backend_name(chain), "threads": settings.threads} | processor() | versions()
+            with progress_bar(plan.method, steps, self.progress) as advance:
+                runner = Runner(chain, settings.lattice, plan.keep_fields, self.measure, advance)
+                writer.extend(runner.streamed(steps), chain.state, session)
+        return writer.info
+
+    def _steps(self, chain: Chain) -> int:
+        """Of each chain. All are equally long, so the total is rounded up."""
+        return -(-self.n // (chain.chains * distributed.size()))
+
+
+def _chain(plan: Plan, settings: Settings, backend: Callable[[Settings], Backend]) -> Chain:
+    lattice = settings.lattice.standard
+    streams = Streams(settings.seed, lattice, plan.first_stream + distributed.rank())
+    if plan.method == "flow":
+        return FlowChain(backend(settings), streams, settings.threads)
+    return classical.METHODS[plan.method](lattice, streams, settings.threads)
+
+
+def _describe(plan: Plan, settings: Settings, chain: Chain) -> dict[str, Any]:
+    """With the weights, all that is needed to repeat the run."""
+    return {
+        "lattice": settings.lattice.as_dict(),
+        "couplings": settings.lattice.couplings,
+        "method": plan.method,
+        "model": settings.model,
+        "backend": _backend_name(chain),
+        "precision": settings.precision,
+        "symmetrize": settings.symmetrize,
+        "seed": settings.seed,
+        "stream": plan.first_stream + distributed.rank(),
+        "ranks": distributed.size(),
+        "chains": chain.chains,
+        "parameters": chain.parameters(),
+    }
+
+
+def _backend_name(chain: Chain) -> str:
+    return chain.backend.name if isinstance(chain, FlowChain) else "cpu"
+
+
+def _probe(settings: Settings, chain: Chain) -> Any:
+    probe = chain.probe()
+    return None if probe is None else probe + shift_log_w(settings.lattice)

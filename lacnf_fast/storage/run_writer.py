@@ -1,0 +1,168 @@
+"""Writes stored runs.
+
+A block is appended to the columns, then the chain's state after it is saved, and only then is run.json replaced, in
+one step. Wherever that is cut short, run.json names a state and columns that are whole on the disk.
+"""
+
+from __future__ import annotations
+
+__lazy_modules__ = ["filelock"]
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from time import perf_counter
+from typing import Any, BinaryIO
+
+import filelock
+import numpy as np
+
+from lacnf_fast.chains.base import Record
+from lacnf_fast.errors import InputError, LacnfError
+from lacnf_fast.flows.base import Flow
+from lacnf_fast.storage import runs
+from lacnf_fast.storage.models import save_model, write_atomically
+
+LOCK = ".lock"
+DRAFTS = (f".{runs.RECORD}.*.tmp", f".{runs.MODEL}.*.tmp", ".state-*.tmp", ".probe.npy.*.tmp")
+
+
+def check_claim(directory: Path, resume: bool) -> None:
+    """Refuses a directory unless it is new, is empty, or holds a run to resume."""
+    if not os.path.exists(directory / runs.RECORD):
+        require_only(directory, (LOCK, *DRAFTS))
+    elif runs.read_info(directory) and not resume:
+        raise InputError(f"{directory} already holds a run; resume it, or choose another directory")
+
+
+@contextmanager
+def claim(directory: Path, resume: bool) -> Iterator[RunWriter]:
+    """The one writer of a directory. The system drops its lock if the process dies."""
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(directory / LOCK, blocking=False)
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"{directory} is being written by another run") from None
+    except OSError as error:
+        raise InputError(f"{directory} cannot hold a run: {error.strerror}") from None
+    try:
+        check_claim(directory, resume)
+        yield RunWriter(directory)
+    finally:
+        lock.release()
+
+
+def require_only(directory: Path, patterns: Iterable[str]) -> None:
+    """Refuses a directory with anything else in it."""
+    if directory.is_dir():
+        for entry in sorted(directory.iterdir()):
+            if not any(map(entry.match, patterns)):
+                resumable = entry.match("rank-*") or entry.name == runs.RECORD
+                found = "a run by another number of ranks" if resumable else f"other files, such as {entry.name}"
+                raise InputError(f"{directory} holds {found}; choose a new or empty directory")
+
+
+class RunWriter:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.info = runs.read_info(directory) or {}  # as on the disk; empty before the first finished block
+
+    @property
+    def steps(self) -> int:
+        return self.info.get("steps", 0)
+
+    def require_space(self, size: float) -> None:
+        if size > (free := shutil.disk_usage(self.directory).free):
+            raise InputError(
+                f"the run needs {size / 2**30:.3g} GiB in {self.directory}, and {free / 2**30:.3g} are free"
+            )
+
+    def begin(self, info: dict[str, Any], flow: Flow | None, probe: np.ndarray | None) -> None:
+        """Starts afresh. run.json comes first, since it marks the other files as this run's."""
+        with self._writing():
+            info = {"format": runs.FORMAT, "version": runs.VERSION, "steps": 0, "seconds": 0.0} | info
+            self._publish(info | {"probe_checksum": None if probe is None else runs.checksum(probe), "columns": {}})
+            if flow is not None:
+                save_model(flow, self.directory / runs.MODEL, {"name": info["model"]})
+            if probe is not None:
+                np.save(content := BytesIO(), probe)
+                write_atomically(runs.column_file(self.directory, "probe"), content.getvalue())
+
+    def extend(
+        self, blocks: Iterable[Record], state: Callable[[], dict[str, np.ndarray]], session: dict[str, Any]
+    ) -> None:
+        """Stores each block on a second thread, while the chain makes the next."""
+        began = perf_counter() - self.info["seconds"]
+        sessions = [*self.info["sessions"], {"first_step": self.steps} | session]
+        with self._writing():
+            for pattern in ("state-*.npz", *DRAFTS):
+                for stale in set(self.directory.glob(pattern)) - {runs.state_file(self.directory, self.steps)}:
+                    stale.unlink()
+        with ThreadPoolExecutor(1) as thread:
+            pending: Future[None] | None = None
+            for block in blocks:
+                after = state()
+                if pending:
+                    pending.result()
+                pending = thread.submit(self._commit, block, after, sessions, began)
+            if pending:
+                pending.result()
+
+    def _commit(self, block: Record, state: dict[str, Any], sessions: list[dict[str, Any]], began: float) -> None:
+        before, steps = self.info["columns"], self.steps + len(block["sums"])
+        shapes = {name: list(values.shape[2:]) for name, values in block.items()}
+        if before and shapes != {name: column["shape"] for name, column in before.items()}:
+            raise InputError(f"the run in {self.directory} recorded {', '.join(before)}; resume with the same measure")
+        columns = {}
+        with self._writing():
+            for name, values in block.items():
+                with runs.column_file(self.directory, name).open("r+b" if before else "wb") as file:
+                    _append(file, values, self.steps)
+                total = runs.checksum(values, before[name]["checksum"] if before else 0)
+                columns[name] = {"dtype": values.dtype.str, "shape": shapes[name], "checksum": total}
+            np.savez(content := BytesIO(), **state)
+            write_atomically(runs.state_file(self.directory, steps), content.getvalue())
+            superseded = runs.state_file(self.directory, self.steps)
+            done = {"steps": steps, "seconds": perf_counter() - began, "sessions": sessions, "columns": columns}
+            self._publish(self.info | done)
+            superseded.unlink(missing_ok=True)
+
+    def _publish(self, info: dict[str, Any]) -> None:
+        write_atomically(self.directory / runs.RECORD, json.dumps(info, indent=2).encode() + b"\n")
+        self.info = info
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise LacnfError(
+                f"{self.directory} cannot be written: {error.strerror}; its first {self.steps} steps are safe, "
+                "so resume it when that is mended"
+            ) from error
+
+
+def _append(file: BinaryIO, values: np.ndarray, steps: int) -> None:
+    """Puts rows after the first `steps` of a .npy file, which NumPy can open at every moment after its first write."""
+
+    def write_header(rows: int) -> None:
+        """NumPy leaves room in a header for the first extent to grow."""
+        file.seek(0)
+        header = {"descr": values.dtype.str, "fortran_order": False, "shape": (rows, *values.shape[1:])}
+        np.lib.format.write_array_header_1_0(file, header)
+
+    write_header(steps)
+    file.seek(steps * values[0].nbytes, os.SEEK_CUR)
+    file.write(values.data)
+    file.truncate()
+    write_header(steps + len(values))
+    file.flush()
+    os.fsync(file.fileno())
+    if hasattr(os, "posix_fadvise"):  # the next block then reuses these pages, which is cheaper than taking new ones
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
