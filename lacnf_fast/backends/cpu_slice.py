@@ -99,12 +99,12 @@ def _arranged(plain: SlicePack, lanes: int, bf16: bool) -> dict[str, Tensor]:
         return padded(values.unflatten(-1, (2, -1))).unflatten(-1, (-1, lanes)).transpose(-2, -3).flatten(-3)
 
     def matrix(weights: Tensor, bias: Tensor | None = None) -> Tensor:
-        """[..., inputs, outputs] and [..., outputs] → [..., vectors, 1 + words, lanes]"""
+        """[..., inputs, outputs] and [..., outputs] → [..., pairs of vectors, 1 + words, 2 · lanes]"""
         bias = torch.zeros_like(weights[..., 0, :]) if bias is None else bias
         if bf16:
             weights = weights.mT.bfloat16().flatten().view(torch.float32).view(*bias.shape, -1).mT
-        rows = padded(torch.cat([bias.unsqueeze(-2), weights], -2))
-        return rows.unflatten(-1, (-1, lanes)).transpose(-2, -3)
+        rows = padded(torch.cat([bias.unsqueeze(-2), weights], -2), 2 * lanes)
+        return rows.unflatten(-1, (-1, 2 * lanes)).transpose(-2, -3)
 
     tensors = {
         "block_conv": matrix(plain.block_conv.flatten(1, 2)),

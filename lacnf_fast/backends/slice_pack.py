@@ -45,6 +45,7 @@ class SlicePack:
     block_gate_bias: Tensor  # [4, 2W]
     projection: Tensor  # [D, 2, W, H]
     projection_bias: Tensor  # [D, 2, H], with the bias of `net_conv`
+    first_features: Tensor  # [L, W]: those of slice 0
     first_projection: Tensor  # [L, D, 2, H]
     net_conv: Tensor  # [D, 2, 3, H]
     net_hidden: Tensor  # [D, 2, W, W]
@@ -113,6 +114,7 @@ def pack(flow: SliceFlow, lattice: Lattice) -> SlicePack:
         "block_gate_bias": blocks("conv2.bias"),
         "projection": projection,
         "projection_bias": projection_bias,
+        "first_features": first_features.T,
         "first_projection": torch.einsum("wx,ijwh->xijh", first_features, projection) + projection_bias,
         "net_conv": nets("conv.weight").squeeze(3),
         "net_hidden": nets("conv1.weight"),

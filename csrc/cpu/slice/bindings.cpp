@@ -37,9 +37,8 @@ struct Engine {
       return buffer<const float>(tensors[name].attr("numpy")().cast<py::array>(), size, name);
     };
     const auto matrix = [&](const char* name, int count, int inputs, int vectors) {
-      Matrix shaped{nullptr, vectors, m.bf16 ? inputs / 2 : inputs, lanes};
-      shaped.data = floats(name, count * vectors * shaped.stride());
-      return shaped;
+      const int64_t stride = (1 + (m.bf16 ? inputs / 2 : inputs)) * lanes;
+      return Matrix{floats(name, count * (vectors + vectors % 2) * stride), vectors, stride};
     };
     m.block_conv = matrix("block_conv", 4, 3 * m.width, narrow);
     m.block_skip = matrix("block_skip", 2, m.width, narrow);

@@ -1,7 +1,6 @@
 // The loop over time slices. A thread takes a few samples through all slices, as many as keep its activations in cache.
 
 #include <chrono>
-#include <cstdlib>
 
 #include "cpu/core/core.h"
 #include "cpu/slice/network.h"
@@ -53,7 +52,7 @@ class Worker {
         scratch_(job.given || job.fields ? 0 : samples * sites_), watch_(job.seconds) {}
 
   // Samples start ... start + count - 1 of the job. Rows of further samples hold stale values, which go nowhere.
-  void process(int64_t start, int64_t count) {
+  LACNF_LAYER void process(int64_t start, int64_t count) {
     count_ = count, log_q_ = job_.log_q + start;
     std::fill_n(log_q_, count, -kLogRootTwoPi * sites_);
     if (job_.given) {
@@ -93,7 +92,7 @@ class Worker {
   void slice(int64_t t, const float* phi) {
     if (t > 0) {
       read(t - 1, phi);
-      rows_.fill_halos(x_.data());
+      for (int parity : {0, 1}) rows_.fill_halos(parity, x_.data());
       network_.features(t, x_.data());
       watch_.lap(kFeatures);
     }
@@ -111,7 +110,7 @@ class Worker {
     const int64_t begin = rows_.begin[i % 2], end = rows_.end[i % 2];
     frozen_ = x_;
     std::fill(&frozen_[begin], &frozen_[end], 0.0f);
-    rows_.fill_halos(frozen_.data());
+    for (int parity : {0, 1}) rows_.fill_halos(parity, frozen_.data());
     watch_.lap(kTransform);
     network_.coupling(t, i, frozen_.data());
     watch_.lap(kNetwork);
@@ -140,8 +139,8 @@ int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // How many samples a thread takes at once: whole tiles where possible, and equal shares for the threads.
 int64_t group_size(const Model& model, int64_t n, int threads) {
-  const int64_t kGroupRows = std::getenv("ROWS") ? std::atoi(std::getenv("ROWS")) : 128;
-  constexpr int64_t kGroupSites = 1 << 22;
+  constexpr int64_t kGroupRows = 384;       // enough to pay for fetching a wide layer's weights from the last cache
+  constexpr int64_t kGroupSites = 1 << 22;  // bounds the scratch fields
   int64_t most = divide_up(kGroupRows, model.length);
   if (most > kRows / 2) most = divide_up(most, kRows) * kRows;
   most = std::min(most, divide_up(kGroupSites, model.times * model.length));

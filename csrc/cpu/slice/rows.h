@@ -30,16 +30,18 @@ struct Rows {
   // From a row of this parity to the same sample's row `step` sites on.
   int64_t distance(int parity, int step) const { return of(parity + step) - of(parity); }
 
-  // Of an array with `each` values a row.
+  // Fills the halos that the sites of one parity read, in an array with `each` values a row.
   template <class T>
-  void fill_halos(T* values, int64_t each = 1) const {
-    for (const auto& [halo, source] : {std::pair{of(-1), of(length - 1)}, std::pair{of(length), of(0)}}) {
+  void fill_halos(int parity, T* values, int64_t each = 1) const {
+    const auto fill = [&](int64_t halo, int64_t source) {
       if (periodic) {
-        std::copy_n(values + source * each, samples * each, values + halo * each);
+        std::copy_n(values + of(source) * each, samples * each, values + of(halo) * each);
       } else {
-        std::fill_n(values + halo * each, samples * each, T{});
+        std::fill_n(values + of(halo) * each, samples * each, T{});
       }
-    }
+    };
+    if (parity == 0) fill(-1, length - 1);
+    if (parity == (length - 1) % 2) fill(length, 0);
   }
 };
 
@@ -49,10 +51,19 @@ class Channels {
  public:
   Channels(const Rows& rows, int blocks) : rows_(rows), blocks_(blocks), lines_(blocks * rows.size) {}
 
-  T* at(int64_t row, int block = 0) { return lines_[block * rows_.size + row].lane; }
+  // A copy that a loop can keep in registers: `view(row, block)` is that row's kLanes values.
+  struct View {
+    T* data;
+    int64_t rows;
 
-  void fill_halos() {
-    for (int block = 0; block < blocks_; ++block) rows_.fill_halos(at(0, block), kLanes);
+    LACNF_INLINE T* operator()(int64_t row, int64_t block) const { return data + (block * rows + row) * kLanes; }
+  };
+
+  View view(int first_block = 0) { return {data() + first_block * rows_.size * kLanes, rows_.size}; }
+  T* data() { return reinterpret_cast<T*>(lines_.data()); }
+
+  void fill_halos(int parity) {
+    for (int block = 0; block < blocks_; ++block) rows_.fill_halos(parity, view(block).data, kLanes);
   }
 
   // Appends the words of `count` channels from `first` on, in the row that is `distance` away.

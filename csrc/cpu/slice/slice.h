@@ -8,14 +8,14 @@
 
 namespace lacnf::slice {
 
-// Matrices are [count][output vectors][1 + words][lanes]. Row 0 is the bias. Each later row multiplies one 32-bit word
-// of input, which is one fp32 channel or two bf16 ones. A gate's vectors alternate: values, then their gates.
+// Matrices are [count][pair of output vectors][1 + words][2][lanes], so that a tile reads one stream. Row 0 is the
+// bias. Each later row multiplies one 32-bit word of input, which is one fp32 channel or two bf16 ones. A gated layer
+// pairs each vector of values with that of their gates.
 struct Matrix {
   const float* data;
-  int vectors, words, lanes;
+  int64_t vectors, stride;  // stride: floats per vector
 
-  const float* at(int64_t index, int vector) const { return data + (index * vectors + vector) * stride(); }
-  int64_t stride() const { return int64_t(1 + words) * lanes; }
+  const float* at(int64_t index) const { return data + index * (vectors + vectors % 2) * stride; }
 };
 
 // P is the width and Q half of it, each padded with zeros to whole vectors. The s-net and the t-net of a coupling

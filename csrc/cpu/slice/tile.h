@@ -13,6 +13,11 @@
 #include "common/math.h"
 
 #define LACNF_LAMBDA __attribute__((always_inline))
+#if defined(__clang__)
+#define LACNF_LAYER __attribute__((noinline))
+#else
+#define LACNF_LAYER __attribute__((noinline, noclone))  // one copy of each layer's loop
+#endif
 
 namespace lacnf::slice {
 namespace {
@@ -48,12 +53,29 @@ using lacnf::load, lacnf::store;
 // Where a row's input words lie, from the row's start. It makes taps, blocks of channels and padding one flat loop.
 using Offsets = std::vector<int64_t>;
 
+// One of a Matrix's matrices, with the inputs that it reads. Loops take it by value, which keeps it in registers.
+template <class T>
+struct Product {
+  const float* weights;
+  int64_t stride;
+  const T* rows;
+  const int64_t *offsets, *end;
+
+  Product(const Matrix& matrix, int index, const T* rows, const Offsets& words)
+      : weights(matrix.at(index)), stride(matrix.stride), rows(rows), offsets(words.data()),
+        end(offsets + words.size()) {}
+};
+
 template <int V>
 struct Tile {
+  const int64_t row, vector;
   Floats sum[kRows][V];
 
-  LACNF_INLINE Tile(const Matrix& matrix, int index, int vector) {
-    each([&](int, int v, Floats& y) LACNF_LAMBDA { y = load(matrix.at(index, vector + v)); });
+  template <class T>
+  LACNF_INLINE Tile(const Product<T>& product, int64_t row, int64_t vector) : row(row), vector(vector) {
+    const float* bias = product.weights + vector * product.stride;
+    each([&](int, int v, Floats& y) LACNF_LAMBDA { y = load(bias + v * kLanes); });
+    add(product);
   }
 
   // `body(row, vector, sum)`, both counted within the tile.
@@ -66,31 +88,44 @@ struct Tile {
     }
   }
 
+  // Without the bias.
   template <class T>
-  LACNF_INLINE void add(const Matrix& matrix, int index, int vector, const T* rows, const Offsets& offsets) {
-    const float* weights = matrix.at(index, vector);
-    const int64_t stride = matrix.stride();
-    const int64_t *offset = offsets.data(), *end = offset + offsets.size();
+  LACNF_INLINE void add(const Product<T>& product) {
+    const float* weights = product.weights + vector * product.stride;
+    const T* rows = product.rows + row * kLanes;
+    const int64_t* offset = product.offsets;
     do {
-      weights += kLanes;
+      weights += 2 * kLanes;
       const T* word = rows + *offset;
       asm("" : "+r"(word));  // else the compiler keeps a pointer per row, and runs out of registers
       Floats w[V];
       LACNF_UNROLL
-      for (int v = 0; v < V; ++v) w[v] = load(weights + v * stride);
+      for (int v = 0; v < V; ++v) w[v] = load(weights + v * kLanes);
       LACNF_UNROLL
       for (int r = 0; r < kRows; ++r) {
         LACNF_UNROLL
         for (int v = 0; v < V; ++v) sum[r][v] = multiply_add(word + r * kLanes, w[v], sum[r][v]);
       }
-    } while (++offset != end);
+    } while (++offset != product.end);
   }
 };
 
+// exp(-x). Narrow models spend a quarter of their time here, and AVX-512 can do it in half the instructions.
+LACNF_INLINE Floats decay(Floats x) {
+#if defined(__AVX512F__)
+  const Floats power = x * -1.44269504f, fraction = _mm512_reduce_ps(power, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+  const Floats series =  // a minimax fit of 2^x on [0, 1]
+      polynomial(fraction, 1.0f, 0.693151363f, 0.240164153f, 0.0558004471f, 0.00901668762f, 0.00186718286f);
+  return _mm512_scalef_ps(series, power);
+#else
+  return exponential(-x);
+#endif
+}
+
 // exp(-|y|) - 1. ELU(y) is the larger of y and this, and so is ELU(-y) of -y and this.
-LACNF_INLINE Floats elu_tail(Floats y) { return exponential(from_bits(to_bits(y) | 0x80000000u)) - 1.0f; }
+LACNF_INLINE Floats elu_tail(Floats y) { return decay(from_bits(to_bits(y) & 0x7fffffffu)) - 1.0f; }
 LACNF_INLINE Floats leaky_relu(Floats y) { return maximum(y, y * 0.01f); }
-LACNF_INLINE Floats gate(Floats value, Floats y) { return value / (exponential(-y) + 1.0f); }
+LACNF_INLINE Floats gate(Floats value, Floats y) { return value / (decay(y) + 1.0f); }
 LACNF_INLINE Floats hyperbolic_tangent(Floats y) { return gate(splat<Floats>(2.0f), y + y) - 1.0f; }
 
 // Lane r is the sum of the vector at rows + r kLanes, for r < N; each sum is the same tree.
