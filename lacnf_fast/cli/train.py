@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-__lazy_modules__ = ["lacnf_fast.distributed", "lacnf_fast.lattice", "lacnf_fast.training"]
+__lazy_modules__ = [
+    "lacnf_fast.distributed",
+    "lacnf_fast.lattice",
+    "lacnf_fast.training",
+    "lacnf_fast.training.couplings",
+]
 
 import json
 import shlex
@@ -16,8 +21,8 @@ from lacnf_fast.errors import InputError
 from lacnf_fast.lattice import Lattice
 from lacnf_fast.training import lattice_range
 from lacnf_fast.training import train as train_flow
+from lacnf_fast.training.couplings import PAPER_POOL
 
-PAPER_POOL = 1024  # stands in for the paper's fresh λ at every step
 UNRECORDED = ("out", "resume", "as_json")
 
 

@@ -1,1 +1,1 @@
-"""The modules of the l-ACNF paper's code, on the fast engines."""
+"""The three modules of the l-ACNF paper's code, on this package's engines. See docs/migrating.md."""

@@ -13,7 +13,7 @@ from lacnf_fast.flows.author import from_state_dict, read_checkpoint
 from lacnf_fast.flows.base import Flow
 from lacnf_fast.storage.models import load_model
 
-TORCH_SAVE = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")  # how its zip format and its older one begin
+TORCH_SAVE, OLD_TORCH_SAVE = b"PK\x03\x04", b"\x80\x02\x8a\x0a"  # how such files begin
 
 
 def as_flow(model: Any) -> tuple[str, Flow]:
@@ -41,4 +41,6 @@ def _read(path: Path) -> Flow:
         raise InputError(f"model {str(path)!r} is neither a file nor a shipped model ({shipped})") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from None
-    return read_checkpoint(path) if start in TORCH_SAVE else load_model(path)
+    if start == OLD_TORCH_SAVE:
+        raise InputError(f"{path} has the format of PyTorch before 1.6, which cannot be read safely; save it again")
+    return read_checkpoint(path) if start == TORCH_SAVE else load_model(path)

@@ -11,6 +11,7 @@ from lacnf_fast.flows.slice import SliceFlow
 from lacnf_fast.lattice import Lattice
 from lacnf_fast.training.recipe import Recipe, soap
 
+PAPER_POOL = 1024  # evenly spread couplings, which stand in for a fresh λ at every step
 BATCH_NORM_SAMPLES = 64  # fewer make a slice's statistics too noisy to stand for the frozen ones
 
 
@@ -101,7 +102,7 @@ def soap_by_layer(parameters: list[Tensor], lr: float) -> torch.optim.Optimizer:
 
 def fast_recipe(batch_norm: bool = False) -> Recipe:
     recipe = Recipe(likelihood, lr=2e-2, batch_sites=2048, steps=5000, optimizer=soap_by_layer, probe_sites=2**16)
-    return replace(recipe, min_batch=BATCH_NORM_SAMPLES) if batch_norm else recipe
+    return replace(recipe, min_batch=BATCH_NORM_SAMPLES, probe_lattices=2) if batch_norm else recipe
 
 
 def paper_recipe(kind: str, interval: int | None = None) -> Recipe:
@@ -118,5 +119,6 @@ def paper_recipe(kind: str, interval: int | None = None) -> Recipe:
         config={"depth": 8, "width": 128, "batch_norm": True} if sliced else {"depth": 12, "width": 128},
         from_noise=True,
         clip=False,
+        probe_lattices=1,
         probe_sites=2**16,
     )

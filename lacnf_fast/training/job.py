@@ -86,8 +86,8 @@ def train(
 
     with ExitStack() as stack:
         stack.enter_context(_pytorch_settings(1 if plan.native else threads))
-        saved = team.share(path and stack.enter_context(checkpoint.claimed(path, resume)))
-        seed = team.share(checked_seed(saved["job"].get("seed") if saved and seed is None else seed))
+        saved = team.first(lambda: stack.enter_context(checkpoint.claimed(path, resume)) if path else None)
+        seed = team.first(lambda: checked_seed(saved["job"].get("seed") if saved and seed is None else seed))
         settings = ({"ndim": covered[0].ndim} if kind == "site" else {}) | plan.config | (config or {})
         net = deepcopy(start) if start else new_flow(kind, settings, Streams(seed, covered[0]).key("fresh weights"))
         _check_fit(net, covered, plan, where)

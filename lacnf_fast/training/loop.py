@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from time import monotonic, process_time
 
 from lacnf_fast.lattice import Lattice
@@ -43,10 +44,10 @@ def run(
     recipe, counters, device = trainer.recipe, trainer.counters, trainer.gradient.device
     start, cpu_start = monotonic() - counters.seconds, process_time() - counters.cpu_seconds / team.size
     pool = Pool(lattices, seed, team.rank, counters.step, threads)
-    probe = Probe(lattices, recipe.probe_sites, seed, device, threads) if team.rank == 0 else None
+    probe = cache(lambda: Probe(lattices, recipe.probe_sites, seed, device, threads, recipe.probe_lattices))
 
     def measure() -> Quality:
-        quality = team.share(probe and probe(trainer.flow))
+        quality = team.first(lambda: probe()(trainer.flow))
         trainer.judge(quality)
         return quality
 
@@ -56,7 +57,7 @@ def run(
 
     try:
         latest, probed_at, saved_at = measure(), counters.step, counters.seconds
-        done = team.share(read_clocks())
+        done = team.first(read_clocks)
         while done < 1 and not limits.reached(trainer.best):
             show(done, counters.step, latest)
             lattice = pool.next_lattice()
@@ -66,7 +67,7 @@ def run(
             recipe.loss(trainer.flow, lattice, batch.to(device), threads).backward(inputs=trainer.parameters)
             team.average(trainer.gradient)
             trainer.update(done)
-            done = team.share(read_clocks()) if limits.seconds else read_clocks()
+            done = team.first(read_clocks) if limits.seconds else read_clocks()
             if done >= 1 or counters.step - probed_at >= max(FIRST_PROBE_INTERVAL, counters.step // 10):
                 latest, probed_at = measure(), counters.step
             if counters.seconds - saved_at >= CHECKPOINT_SECONDS:

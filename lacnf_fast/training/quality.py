@@ -14,7 +14,6 @@ from lacnf_fast.flows.base import Flow
 from lacnf_fast.lattice import Lattice
 from lacnf_fast.streams import Streams
 
-PROBED_LATTICES = 4
 FEWEST_SAMPLES, MOST_SAMPLES = 16, 4096
 LOST = 1e30  # |log w| of a field whose weight is not finite
 
@@ -45,9 +44,12 @@ def quality_of(proposed: np.ndarray, target: np.ndarray) -> Quality:
 class Probe:
     """Uses the same noise and the same fields every time, so that small changes of the weights can be ranked."""
 
-    def __init__(self, lattices: Sequence[Lattice], sites: int, seed: int, device: torch.device, threads: int) -> None:
-        by_size = sorted(set(lattices), key=lambda lattice: (lattice.sites, lattice.shape, str(lattice)))
-        chosen = np.unique(np.linspace(0, len(by_size) - 1, PROBED_LATTICES).round().astype(int))
+    def __init__(
+        self, lattices: Sequence[Lattice], sites: int, seed: int, device: torch.device, threads: int, count: int = 4
+    ) -> None:
+        by_size = sorted(set(lattices), key=lambda lattice: (lattice.sites, lattice.shape, lattice.lam, str(lattice)))
+        places = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
+        chosen = np.unique((places * (len(by_size) - 1)).round().astype(int))
         self.device, self.threads = device, threads
         self.cases = []
         for lattice in (by_size[i] for i in chosen):

@@ -35,6 +35,7 @@ class Recipe:
     clip: bool = True  # limit each gradient's norm to a few times the recent ones
     keep_best: bool = True  # else the last sound weights are the result
     probe_sites: int = 2**19  # per lattice, for the live acceptance and ESS
+    probe_lattices: int = 4  # of those covered
     native: bool = False  # on the CPU the loss runs its own threads, and PyTorch's would only get in their way
 
     def batch(self, lattice: Lattice) -> int:

@@ -1,11 +1,10 @@
 """The processes of a data-parallel run. Each takes its own batch, and all apply the mean gradient."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
-import torch.distributed as dist
+import torch
 from torch import Tensor
 
 from lacnf_fast import distributed
@@ -22,24 +21,16 @@ class Team:
         distributed.join()
         return cls(distributed.rank(), distributed.size())
 
-    def share(self, value: Any) -> Any:
-        """The first rank's `value`."""
-        box = [value]
-        if self.size > 1:
-            with _connected():
-                dist.broadcast_object_list(box)
-        return box[0]
+    def first[T](self, task: Callable[[], T]) -> T:
+        """Runs `task` on the first rank alone, and gives every rank its result or its error."""
+        if self.size == 1:
+            return task()
+        return cast("T", distributed.together(lambda: task() if self.rank == 0 else None)[0])
 
     def average(self, tensor: Tensor) -> None:
         if self.size > 1:
-            with _connected():
-                dist.all_reduce(tensor)
+            try:
+                torch.distributed.all_reduce(tensor)
+            except RuntimeError as error:
+                raise LacnfError("another rank has stopped; the training is saved, and can be resumed") from error
             tensor /= self.size
-
-
-@contextmanager
-def _connected() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        raise LacnfError("another rank of this training has stopped; continue it with --resume") from error
