@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lacnf_fast.lattice import Lattice
+from lacnf_fast.tracing import trace_methods
 
 BATCH_SITES = 2**20  # bounds the fields that the default `draw` holds at once
 
@@ -53,6 +54,10 @@ class Backend(ABC):
     name: str
     lattice: Lattice
     device: torch.device = torch.device("cpu")
+    multiply_adds: int | None = None  # the useful ones in one sample, for `lacnf profile`
+
+    def __init_subclass__(cls) -> None:
+        trace_methods(cls, "sample", "log_prob", "draw")
 
     @abstractmethod
     def sample(self, key: int, first: int, n: int) -> tuple[Tensor, Tensor]:
@@ -68,3 +73,7 @@ class Backend(ABC):
         for start in range(0, len(out), batch):
             rows = out[start : start + batch]
             rows.fill(self.lattice, *self.sample(key, first + start, len(rows)))
+
+    def stage_seconds(self, key: int, n: int) -> dict[str, float]:
+        """Where one thread spends the time of n draws, by stage; empty if the back end cannot tell."""
+        return {}

@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lacnf_fast.lattice import Lattice
+from lacnf_fast.tracing import trace_methods
 
 type Record = dict[str, np.ndarray]
 type Columns = dict[str, tuple[tuple[int, ...], type]]  # name → the shape and dtype of one chain's one step
@@ -30,6 +31,9 @@ class Chain(ABC):
     method: ClassVar[str]
     lattice: Lattice
     chains: int
+
+    def __init_subclass__(cls) -> None:
+        trace_methods(cls, "start", "advance")
 
     def columns(self, fields: bool) -> Columns:
         columns: Columns = {

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import typer
 
 from lacnf_fast.cli.info import info
+from lacnf_fast.cli.profile import profile
 from lacnf_fast.cli.sample import sample
 from lacnf_fast.cli.train import train
 from lacnf_fast.errors import InputError, LacnfError
@@ -19,6 +20,7 @@ app = typer.Typer(
 )
 app.command()(sample)
 app.command()(train)
+app.command()(profile)
 app.command()(info)
 
 
