@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import asdict, replace
-from math import ceil
+from math import ceil, sqrt
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,13 @@ import numpy as np
 from lacnf_fast import native
 from lacnf_fast.chains import tuning
 from lacnf_fast.chains.base import Chain, Record
-from lacnf_fast.chains.classical_lanes import VECTOR, Lanes, Recipe
+from lacnf_fast.chains.classical_lanes import VECTOR, Lanes, Recipe, classical_vacuum
 from lacnf_fast.errors import InputError
 from lacnf_fast.lattice import Lattice
 from lacnf_fast.streams import Streams
 
 LARGE_LATTICE = 2**16  # sites; beyond it, half as many chains halve the memory and the start-up
+MAX_ENERGY_ROUNDING = 0.03  # on the change in HMC's energy; reached only deep in the broken phase
 
 
 class ClassicalChain(Chain):
@@ -80,6 +81,12 @@ class MetropolisChain(ClassicalChain):
 
 class HmcChain(ClassicalChain):
     method = "hmc"
+
+    def __init__(self, lattice: Lattice, streams: Streams, threads: int | None = None) -> None:
+        field, spread = classical_vacuum(lattice)
+        if 2**-24 * sqrt(lattice.sites) * (field / spread) ** 2 > MAX_ENERGY_ROUNDING:
+            raise InputError(f"single precision cannot resolve HMC's energy on {lattice}; use the cluster method")
+        super().__init__(lattice, streams, threads)
 
     def tuned(self, cluster: Recipe, window: tuning.Window) -> Recipe:
         return tuning.hmc_recipe(self.lanes, window.variance)

@@ -46,7 +46,7 @@ class Lanes:
         if field > MAX_FIELD_IN_WIDTHS * spread:
             raise InputError(
                 f"at m2={lattice.m2:g} and lam={lattice.lam:g} the field sits at {field:.3g} and fluctuates by "
-                f"{spread:.3g}, which single precision cannot resolve; the limit on their ratio is {MAX_FIELD_IN_WIDTHS}"
+                f"{spread:.3g}, which single precision cannot resolve; the ratio may reach {MAX_FIELD_IN_WIDTHS}"
             )
         # The chains, a saved copy of them, and up to three fields of scratch for each running lane.
         copies = 2 * chains + 3 * min(chains, VECTOR * self.threads)

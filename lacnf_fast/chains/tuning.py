@@ -23,7 +23,7 @@ TAU_IN_STEPS = 2  # Metropolis and HMC measure about this often in each τ
 MAX_STEP_WORK = 2**27  # sites times passes over them, between two measurements
 
 FIRST_WINDOW = 32
-TAUS_IN_WINDOW = 16
+TAUS_IN_WINDOW = 12
 MAX_WINDOW_WORK = 2**29  # sites times steps, unless that leaves fewer steps than:
 LEAST_MAX_WINDOW = 2**12
 BLOCK_VALUES = 2**22  # of slice sums held at once
