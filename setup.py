@@ -2,6 +2,9 @@
 
 import os
 import platform
+import re
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -19,9 +22,31 @@ INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() in ("x86_64", "AMD64"):
     INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX512, "avx512bf16": [*AVX512, "-mavx512bf16"]}
 
+# Machine code for Turing, for Ampere and Ada, and for Hopper; the driver compiles the PTX for anything later. Division
+# and roots may be off by 2 ulp, as on the CPU.
+CUDA_FLAGS = [
+    *("-std=c++20", "-O3", "-Icsrc", "-Xcompiler=-fPIC,-fvisibility=hidden"),
+    *("-ftz=true", "-prec-div=false", "-prec-sqrt=false"),
+    *(f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in (75, 80)),
+    "-gencode=arch=compute_90,code=[sm_90,compute_90]",
+]
 
-def cpu_extension(folder: Path) -> Extension:
-    """csrc/cpu/NAME becomes lacnf_fast._NAME."""
+
+def find_nvcc() -> str | None:
+    """That of CUDA_HOME if it is set, so an empty one builds no CUDA; else any. Loading a cubin needs CUDA 12.8."""
+    if "CUDA_HOME" in os.environ:
+        nvcc = os.environ["CUDA_HOME"] and shutil.which("nvcc", path=f"{os.environ['CUDA_HOME']}/bin")
+    else:
+        nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+    release = nvcc and re.search(r"release (\d+)\.(\d+)", subprocess.check_output([nvcc, "--version"], text=True))
+    return nvcc if release and (int(release[1]), int(release[2])) >= (12, 8) else None
+
+
+NVCC = find_nvcc()
+
+
+def extension(folder: Path) -> Extension:
+    """csrc/cpu/NAME or csrc/NAME becomes lacnf_fast._NAME."""
     depends = [*folder.iterdir(), *Path("csrc/common").iterdir(), *Path("csrc/cpu").glob("*.h")]
     return Pybind11Extension(
         f"lacnf_fast._{folder.name}",
@@ -38,6 +63,8 @@ class BuildExtensions(build_ext):
 
     def build_extension(self, ext: Extension) -> None:
         folder = Path(ext.sources[0]).parent
+        if folder.name == "cuda":
+            return self.build_cuda(ext, folder)
         sources = sorted(str(path) for path in folder.glob("*.cpp") if path.name != "bindings.cpp")
 
         def compile_for(isa: str) -> list[str]:
@@ -55,10 +82,32 @@ class BuildExtensions(build_ext):
             ext.extra_objects = [path for objects in pool.map(compile_for, wanted) for path in objects]
         super().build_extension(ext)
 
+    def build_cuda(self, ext: Extension, folder: Path) -> None:
+        """nvcc links too, since it knows where its static runtime is. Hiding that keeps it apart from PyTorch's."""
+        target = Path(self.get_ext_fullpath(ext.name))
+        for directory in (target.parent, Path(self.build_temp)):
+            directory.mkdir(parents=True, exist_ok=True)
+
+        def compile_one(source: Path) -> str:
+            output = f"{self.build_temp}/{source.name}.o"
+            subprocess.run([NVCC, *CUDA_FLAGS, "-c", source, "-o", output], check=True)
+            return output
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            kernels = pool.map(compile_one, sorted(folder.glob("*.cu")))
+            bindings = self.compiler.compile(
+                ext.sources, self.build_temp, include_dirs=ext.include_dirs, extra_postargs=ext.extra_compile_args
+            )
+            link = ["-shared", "-cudart=static", "-Xlinker=--exclude-libs=ALL", "-o", target]
+            subprocess.run([NVCC, *link, *bindings, *kernels], check=True)
+
 
 setup(
     packages=[*find_packages(include=["lacnf_fast*"]), "lacnf_fast.kernels"],
     package_dir={"lacnf_fast": "lacnf_fast", "lacnf_fast.kernels": "kernels"},
-    ext_modules=[cpu_extension(path.parent) for path in sorted(Path("csrc/cpu").glob("*/bindings.cpp"))],
+    ext_modules=[
+        *(extension(path.parent) for path in sorted(Path("csrc/cpu").glob("*/bindings.cpp"))),
+        *([extension(Path("csrc/cuda"))] if NVCC else []),
+    ],
     cmdclass={"build_ext": BuildExtensions},
 )
