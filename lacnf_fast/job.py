@@ -16,9 +16,9 @@ from lacnf_fast.analysis.measure import Measure
 from lacnf_fast.analysis.replica import Replica
 from lacnf_fast.backends.base import Backend
 from lacnf_fast.chains import classical
-from lacnf_fast.chains.base import Chain
+from lacnf_fast.chains.base import Chain, Record
 from lacnf_fast.chains.flow import FlowChain
-from lacnf_fast.chains.runner import Runner, sample_bytes, shift_log_w
+from lacnf_fast.chains.runner import Runner, convert, sample_bytes
 from lacnf_fast.errors import InputError
 from lacnf_fast.flows.weights import digest
 from lacnf_fast.machine import processor, versions
@@ -177,6 +177,6 @@ def _backend_name(chain: Chain) -> str:
     return chain.backend.name if isinstance(chain, FlowChain) else "cpu"
 
 
-def _probe(settings: Settings, chain: Chain) -> Any:
+def _probe(settings: Settings, chain: Chain) -> Record | None:
     probe = chain.probe()
-    return None if probe is None else probe + shift_log_w(settings.lattice)
+    return convert(settings.lattice, probe) if isinstance(probe, dict) else None

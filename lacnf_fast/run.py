@@ -104,7 +104,9 @@ class Run:
 
     @cached_property
     def checks(self) -> list[health.Check]:
-        return health.checks(self.lattice, self.replicas, self._estimates, self._rejections, self._weights)
+        return health.checks(
+            self.lattice, self.replicas, self._widened(self._estimates), self._rejections, self._weights, self._missed
+        )
 
     @property
     def sound(self) -> bool:
@@ -118,7 +120,7 @@ class Run:
     @property
     def notes(self) -> list[str]:
         """Why something is undefined, and what else a reader should know."""
-        return health.notes(self.replicas, self.observables if self.sound else {}, self._weights)
+        return health.notes(self.replicas, self.observables if self.sound else {}, self._weights, self._missed)
 
     @cached_property
     def observables(self) -> dict[str, Estimate]:
@@ -126,23 +128,23 @@ class Run:
         found = observables.reported(self._estimates)
         if self._weights:
             found["log_z"] = observables.log_z(self.replicas, self._weights.log_mean)
-        return found | observables.measured(self.replicas)
+        return self._widened(found | observables.measured(self.replicas))
 
     def correlator(self) -> Estimate:
         """G̃(0, t) at t = 0 … T − 1."""
-        return correlators.zero_momentum(self.lattice, self._trusted())
+        return correlators.zero_momentum(self.lattice, self._trusted()).widened(self._missed)
 
     def effective_mass(self) -> Estimate:
         """m_p(t) at t = 0 … T − 1; NaN at t = 0 and where noise leaves it undefined."""
-        return correlators.effective_mass(self.lattice, self._trusted())
+        return correlators.effective_mass(self.lattice, self._trusted()).widened(self._missed)
 
     def green(self) -> Estimate:
         """G(r), indexed by the displacement r. Needs the fields."""
-        return correlators.green(self.lattice, self._trusted(fields=True))
+        return correlators.green(self.lattice, self._trusted(fields=True)).widened(self._missed)
 
     def momentum_correlators(self) -> Estimate:
         """G̃(p, t), indexed [t, k₁, …] with p = 2πk/L. Needs the fields."""
-        return correlators.momentum_correlators(self.lattice, self._trusted(fields=True))
+        return correlators.momentum_correlators(self.lattice, self._trusted(fields=True)).widened(self._missed)
 
     def measure(self, function: Function) -> Estimate:
         """The mean of a function from a tensor of the kept fields [n, *shape] to an array [n, ...]."""
@@ -150,23 +152,23 @@ class Run:
         found = observables.measured([measure.replica(replica) for replica in self._trusted(fields=True)])
         if list(found) != ["measure"]:
             raise InputError("the function must give one array, not a dict")
-        return found["measure"]
+        return found["measure"].widened(self._missed)
 
     def derive(self, function: Callable[[dict[str, float]], Any]) -> Estimate:
         """A function of the series' means, as in `run.derive(lambda mean: mean["chi2"] / mean["phi2"])`."""
         self.require_sound()
         names = [name for name in self.series.scalars() if name not in observables.RECORDED]
-        return observables.derived(
-            self.series.primaries(names),
-            lambda means: np.asarray(function(dict(zip(names, means, strict=True))), float),
-        )
+
+        def of_means(means: np.ndarray) -> np.ndarray:
+            return np.asarray(function(dict(zip(names, means, strict=True))), float)
+
+        return observables.derived(self.series.primaries(names), of_means).widened(self._missed)
 
     def reweight(self, **couplings: float) -> dict[str, Estimate]:
         """The observables at nearby couplings, as in `run.reweight(lam=5.05)`."""
         target = reweighting.with_couplings(self.lattice, **couplings)
-        return reweighting.reweight(
-            self.lattice, self._trusted(), target, self._weights.log_mean if self._weights else None
-        )
+        log_z = self._weights.log_mean if self._weights else None
+        return self._widened(reweighting.reweight(self.lattice, self._trusted(), target, log_z))
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -219,6 +221,15 @@ class Run:
     @cached_property
     def _rejections(self) -> Rejections | None:
         return Rejections.of(self.replicas) if self.method in ("flow", "hmc") else None
+
+    @cached_property
+    def _missed(self) -> float:
+        return (
+            health.missed_variance(self.lattice, self.replicas, self._estimates, self._weights) if self._weights else 1
+        )
+
+    def _widened(self, estimates: dict[str, Estimate]) -> dict[str, Estimate]:
+        return {name: found.widened(self._missed) for name, found in estimates.items()}
 
     def _recorded(self, column: str) -> bool:
         return all(column in replica.record for replica in self.replicas)

@@ -42,6 +42,10 @@ class Estimate:
     def reshape(self, shape: tuple[int, ...]) -> Estimate:
         return Estimate(*(np.reshape(values, shape) for values in vars(self).values()))
 
+    def widened(self, factor: float) -> Estimate:
+        """With `factor` times the variance."""
+        return Estimate(self.value, self.error * factor**0.5, self.tau_int * factor)
+
     def as_dict(self) -> dict[str, Any]:
         """Plain values for JSON, with None for what is undefined."""
         return {

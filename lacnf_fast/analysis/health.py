@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import hypot, sqrt
+from math import sqrt
 
 import numpy as np
 
 from lacnf_fast.analysis.acceptance import Rejections, Weights
 from lacnf_fast.analysis.estimate import Estimate
-from lacnf_fast.analysis.observables import AVERAGED
+from lacnf_fast.analysis.observables import AVERAGED, series
 from lacnf_fast.analysis.replica import Replica
 from lacnf_fast.lattice import Lattice
 
 MIN_SAMPLES = 50
 MIN_TAUS = 50
 MANY_CHAINS = 16  # the scatter of this many independent chains gives an error, however slow each is
-MAX_MISSED_VARIANCE = 4.0
+PROBE_NOISE = 2.0  # a ratio of variances that a few hundred cluster samples can reach by chance
+MAX_MISSED_VARIANCE = 25.0  # up to here errors are widened; beyond, the estimate of that factor is itself unsafe
 ROUNDING = 2e-6  # of the terms of an identity, for fields and sums in fp32
 
 BETTER_MODEL = "use a model trained for this lattice, or the cluster method"
@@ -41,25 +42,26 @@ def checks(
     estimates: dict[str, Estimate],
     rejections: Rejections | None,
     proposals: Weights | None,
+    missed: float,
 ) -> list[Check]:
     """Every check that applies. Causes come before their symptoms, so the first failure is the one to report."""
     n, chains = sum(r.steps * r.chains for r in replicas), sum(r.chains for r in replicas)
     found = [size(n, max(r.steps for r in replicas))]
     if rejections:
         found.append(movement(n, rejections, flow=proposals is not None))
-    if rejections and proposals:
-        found.append(weights(proposals))
-        if probes := [r.probe for r in replicas if r.probe is not None]:
-            found.append(coverage(proposals, rejections, np.concatenate(probes)))
+    if proposals:
+        found += [weights(proposals), coverage(missed)]
     found.append(variation(estimates))
     if not proposals:
         found.append(length(n, chains, estimates))
     # An error is itself estimated from the chains, or from about one window of 8 τ each, whichever are more.
     slowest = np.nan_to_num([estimates[name].tau_int for name in AVERAGED], nan=n).max()
-    return [*found, *identities(lattice, estimates, max(chains - 1, n / (8 * slowest)), replicas[0].info["method"])]
+    return [*found, *identities(lattice, estimates, max(1, chains - 1, n / 8 / slowest), replicas[0].info["method"])]
 
 
-def notes(replicas: Sequence[Replica], estimates: dict[str, Estimate], proposals: Weights | None) -> list[str]:
+def notes(
+    replicas: Sequence[Replica], estimates: dict[str, Estimate], proposals: Weights | None, missed: float
+) -> list[str]:
     found = [
         f"{name} is undefined: {UNDEFINED.get(name, 'some of its values are not finite')}"
         for name, estimate in estimates.items()
@@ -68,6 +70,8 @@ def notes(replicas: Sequence[Replica], estimates: dict[str, Estimate], proposals
     steps = max(replica.steps for replica in replicas)
     if estimates and steps < 20 * max(estimates[name].tau_int for name in AVERAGED):
         found.append(f"chains of {steps} steps give only a lower bound on tau_int; the errors count their scatter")
+    if estimates and missed > 1:
+        found.append(f"errors are widened {sqrt(missed):.1f} times, for fields that the model proposes too rarely")
     if proposals and proposals.vanishing:
         found.append(f"{proposals.vanishing} proposals were not finite, and were rejected")
     return found
@@ -102,22 +106,36 @@ def weights(found: Weights) -> Check:
     return _check("weights", worth >= needed, finding, "a few weights dominate", BETTER_MODEL)
 
 
-def coverage(found: Weights, rejections: Rejections, probe: np.ndarray) -> Check:
-    """Compares the variance that the chain has seen with what samples of p itself predict.
+def missed_variance(
+    lattice: Lattice, replicas: Sequence[Replica], estimates: dict[str, Estimate], proposals: Weights
+) -> float:
+    """The factor by which a flow chain's squared errors fall short, judged from cluster samples; 1 if they do not.
 
-    A state of weight w is held for about w/Z steps. If a share f of p weighs more than f·n, the chain is not expected
-    to get there at all, and that costs a squared bias of f², as a weight of f·n would.
+    A chain cannot see what its model hardly proposes. But a state of weight w is held for h ≥ max(1, w/Z) steps, so
+    the variance of a mean is ⟨(2h − 1) δ²⟩/n over p, which samples of p itself estimate. If a share f of p weighs more
+    than f·n, the chain is not expected to get there at all, and the squared bias f² δ² is what h = f·n/2 would add.
     """
-    with np.errstate(over="ignore"):
-        held = np.sort(np.exp(np.nan_to_num(probe - found.log_mean, nan=np.inf)))[::-1]
-    predicted = np.minimum(held, found.n * np.arange(1, len(held) + 1) / len(held)).mean()
-    ratio = predicted / (0.5 + 0.5 * found.n / rejections.states)
-    finding = (
-        f"the weights of {len(held)} cluster samples predict {ratio:.3g} times the variance that the chain has seen, "
-        f"and {MAX_MISSED_VARIANCE:g} are allowed"
-    )
+    probes = [replica.probe for replica in replicas if isinstance(replica.probe, dict)]
+    if not probes:
+        return 1.0
+    probe = {name: np.concatenate([each[name] for each in probes]) for name in probes[0]}
+    with np.errstate(all="ignore"):
+        held = np.exp(np.nan_to_num(probe["log_w"].ravel() - proposals.log_mean, nan=np.inf))
+        share = (1 + np.argsort(np.argsort(-held))) / len(held)
+        held = np.clip(held, 1, np.maximum(1, share * proposals.n))
+        deviations = [
+            (series(lattice, name, probe).ravel() - estimates[name].value) / estimates[name].error for name in AVERAGED
+        ]
+        factor = float(np.max(np.square(deviations) @ (2 * held - 1))) / (len(held) * proposals.n)
+    return 1.0 if factor <= PROBE_NOISE else factor
+
+
+def coverage(missed: float) -> Check:
+    finding = "cluster samples show no variance that the chain has missed"
+    if missed != 1:
+        finding = f"cluster samples show {missed:.3g} times the variance that the chain has seen"
     fault = "the model hardly proposes part of the distribution"
-    return _check("coverage", ratio <= MAX_MISSED_VARIANCE, finding, fault, BETTER_MODEL)
+    return _check("coverage", missed <= MAX_MISSED_VARIANCE, finding, fault, BETTER_MODEL)
 
 
 def size(n: int, steps: int) -> Check:
@@ -150,6 +168,6 @@ def identities(lattice: Lattice, estimates: dict[str, Estimate], freedom: float,
         del exact["m"]  # other programs need not flip the sign, and no standard observable depends on it
     cure = CURES.get(method, "take more steps, or use another method")
     for name, (label, value, rounding) in exact.items():
-        pull = abs(estimates[name].value - value) / (hypot(estimates[name].error, rounding) or 1e-300)
-        finding = f"{label} = {estimates[name]} is {pull:.1f} errors from its exact value {value}"
+        pull = abs(estimates[name].value - value) / np.hypot(estimates[name].error, rounding or 1e-30)
+        finding = f"{label} = {estimates[name]} is {pull:.3g} errors from its exact value {value}"
         yield _check(name, pull <= limit, finding, "the samples do not follow the action", cure)

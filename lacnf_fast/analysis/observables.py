@@ -37,16 +37,19 @@ def series(lattice: Lattice, name: str, record: Record) -> np.ndarray:
 
 
 def _per_step(lattice: Lattice, record: Record) -> dict[str, np.ndarray]:
-    sums, sites, coefficients = record["sums"], lattice.sites, np.array(lattice.coefficients)
-    m = record["slices"].sum(-1, dtype=np.float64) / sites
+    """Without BLAS, whose rounding depends on where in a block a step lies."""
+    phi2, phi4, links = (record["sums"][..., i] / lattice.sites for i in range(3))
+    quadratic, quartic, hopping = lattice.coefficients
+    m = np.einsum("...t->...", record["slices"]).astype(np.float64) / lattice.sites
+    action = quadratic * phi2 + quartic * phi4 + hopping * links
     return {
         "abs_m": np.abs(m),
-        "phi2": sums[..., 0] / sites,
-        "energy": sums[..., 2] / (lattice.ndim * sites),
-        "chi2": sites * m * m,
-        "action_density": np.tensordot(sums, coefficients / sites, 1),
+        "phi2": phi2,
+        "energy": links / lattice.ndim,
+        "chi2": lattice.sites * m * m,
+        "action_density": action,
         "m": m,
-        "virial": np.tensordot(sums, coefficients * (2, 4, 2) / sites, 1),
+        "virial": 2 * (action + quartic * phi4),
     }
 
 
@@ -58,8 +61,8 @@ def standard(lattice: Lattice, replicas: Sequence[Replica], weigh: Weigh = None)
 
     def measure(block: Record) -> np.ndarray:
         values = _per_step(lattice, block)
-        scalars = np.stack([*values.values(), values["chi2"] ** 2], -1)
-        return np.concatenate([scalars, correlators.power(lattice, block["slices"])], -1) if spectral else scalars
+        spectrum = np.moveaxis(correlators.power(lattice, block["slices"]), -1, 0) if spectral else ()
+        return np.moveaxis(np.array([*values.values(), values["chi2"] ** 2, *spectrum]), 0, -1)  # no strided writes
 
     def derive(means: np.ndarray) -> tuple[np.ndarray, Linear]:
         values, jacobian = np.zeros(quartic + 1 + len(spectral)), np.zeros((quartic + 1 + len(spectral), len(means)))
@@ -70,7 +73,7 @@ def standard(lattice: Lattice, replicas: Sequence[Replica], weigh: Weigh = None)
         if spectral:
             rest = slice(quartic + 1, None)
             values[rest], jacobian[rest, rest] = correlators.summaries(lattice, means[rest])
-        return values, lambda delta: np.tensordot(delta, jacobian.T, 1)
+        return values, lambda delta: np.moveaxis(np.tensordot(jacobian, delta, (1, -1)), 0, -1)
 
     found = estimate(Primaries(replicas, partial(map, measure), extent, weigh), derive)
     estimates = {name: found[i] for i, name in enumerate([*plain, "binder", *spectral])}

@@ -12,7 +12,7 @@ import numpy as np
 from lacnf_fast.chains.base import Record
 from lacnf_fast.errors import InputError
 
-BLOCK_SAMPLES = 2**15  # a block's temporaries then stay in the cache
+BLOCK_SAMPLES = 2**13  # a block's temporaries then stay in the cache
 MEASURED = "measured."  # the prefix of the columns that hold users' own observables
 
 
@@ -22,7 +22,7 @@ class Replica:
 
     record: Record
     info: dict[str, Any]  # how it was made, as plain values: method, model, seed, seconds and so on
-    probe: np.ndarray | None = None  # flow only: log w of cluster samples
+    probe: Record | None = None  # flow only: cluster samples, with their weights under the model
 
     @property
     def steps(self) -> int:

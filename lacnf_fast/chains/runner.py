@@ -30,6 +30,17 @@ def shift_log_w(lattice: Lattice) -> float:
     return lattice.sites * log(lattice.field_scale)
 
 
+def convert(lattice: Lattice, record: Record) -> Record:
+    """Takes a record from the standard convention to the lattice's, in place."""
+    if (scale := lattice.field_scale) != 1:
+        record["sums"] *= scale ** np.array([2, 4, 2])
+        for name in record.keys() & {"slices", "fields"}:
+            record[name] *= scale
+        if "log_w" in record:
+            record["log_w"] += shift_log_w(lattice)
+    return record
+
+
 @dataclass(frozen=True)
 class Runner:
     """A started chain, and what to record of it."""
@@ -86,12 +97,7 @@ class Runner:
         if self.measure and not self.keep_fields:
             out["fields"] = np.empty((rows, self.chain.chains, *self.lattice.shape), np.float32)
         self.chain.advance(out)
-        if (scale := self.lattice.field_scale) != 1:
-            out["sums"] *= scale ** np.array([2, 4, 2])
-            for name in out.keys() & {"slices", "fields"}:
-                out[name] *= scale
-            if "log_w" in out:
-                out["log_w"] += shift_log_w(self.lattice)
+        convert(self.lattice, out)
         return block | self.measure(out["fields"]) if self.measure else block
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
+from lacnf_fast.cli.analyze import analyze
 from lacnf_fast.cli.info import info
 from lacnf_fast.cli.profile import profile
 from lacnf_fast.cli.sample import sample
@@ -19,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 app.command()(sample)
+app.command()(analyze)
 app.command()(train)
 app.command()(profile)
 app.command()(info)

@@ -29,7 +29,7 @@ from lacnf_fast.storage import runs
 from lacnf_fast.storage.models import save_model, write_atomically
 
 LOCK = ".lock"
-DRAFTS = (f".{runs.RECORD}.*.tmp", f".{runs.MODEL}.*.tmp", ".state-*.tmp", ".probe.npy.*.tmp")
+DRAFTS = (f".{runs.RECORD}.*.tmp", f".{runs.MODEL}.*.tmp", ".state-*.tmp", f".{runs.PROBE}.*.tmp")
 
 
 def check_claim(directory: Path, resume: bool) -> None:
@@ -83,16 +83,15 @@ class RunWriter:
                 f"the run needs {size / 2**30:.3g} GiB in {self.directory}, and {free / 2**30:.3g} are free"
             )
 
-    def begin(self, info: dict[str, Any], flow: Flow | None, probe: np.ndarray | None) -> None:
+    def begin(self, info: dict[str, Any], flow: Flow | None, probe: Record | None) -> None:
         """Starts afresh. run.json comes first, since it marks the other files as this run's."""
         with self._writing():
             info = {"format": runs.FORMAT, "version": runs.VERSION, "steps": 0, "seconds": 0.0} | info
-            self._publish(info | {"probe_checksum": None if probe is None else runs.checksum(probe), "columns": {}})
+            self._publish(info | {"columns": {}})
             if flow is not None:
                 save_model(flow, self.directory / runs.MODEL, {"name": info["model"]})
             if probe is not None:
-                np.save(content := BytesIO(), probe)
-                write_atomically(runs.column_file(self.directory, "probe"), content.getvalue())
+                _save(self.directory / runs.PROBE, probe)
 
     def extend(
         self, blocks: Iterable[Record], state: Callable[[], dict[str, np.ndarray]], session: dict[str, Any]
@@ -126,8 +125,7 @@ class RunWriter:
                     _append(file, values, self.steps)
                 total = runs.checksum(values, before[name]["checksum"] if before else 0)
                 columns[name] = {"dtype": values.dtype.str, "shape": shapes[name], "checksum": total}
-            np.savez(content := BytesIO(), **state)
-            write_atomically(runs.state_file(self.directory, steps), content.getvalue())
+            _save(runs.state_file(self.directory, steps), state)
             superseded = runs.state_file(self.directory, self.steps)
             done = {"steps": steps, "seconds": perf_counter() - began, "sessions": sessions, "columns": columns}
             self._publish(self.info | done)
@@ -146,6 +144,11 @@ class RunWriter:
                 f"{self.directory} cannot be written: {error.strerror}; its first {self.steps} steps are safe, "
                 "so resume it when that is mended"
             ) from error
+
+
+def _save(path: Path, arrays: dict[str, Any]) -> None:
+    np.savez(content := BytesIO(), **arrays)
+    write_atomically(path, content.getvalue())
 
 
 def _append(file: BinaryIO, values: np.ndarray, steps: int) -> None:

@@ -24,7 +24,7 @@ from lacnf_fast.lattice import Lattice
 from lacnf_fast.run import Run
 
 FORMAT, VERSION = "lacnf-run", 1
-RECORD, MODEL = "run.json", "model.safetensors"
+RECORD, MODEL, PROBE = "run.json", "model.safetensors", "probe.npz"
 MAX_CHECKED_FIELDS = 2**30  # bytes; reading more would make every load slow
 
 
@@ -92,18 +92,17 @@ def open_run(directory: Path, info: dict[str, Any], verify: bool = True) -> Run:
                 total = checksum(block[name], total)
             if total != info["columns"][name]["checksum"]:
                 raise InputError(f"{column_file(directory, name)} is damaged: its data do not match their checksum")
-    probe = None
-    if "log_w" in record:
-        with _reading(path := column_file(directory, "probe")):
-            probe = np.load(path)
-            if checksum(probe) != info["probe_checksum"]:
-                raise ValueError("its data do not match their checksum")
+    probe = _arrays(directory / PROBE) if (directory / PROBE).exists() else None
     return Run(Lattice(**info["lattice"]), [Replica(record, info | {"source": str(directory)}, probe)])
 
 
 def read_state(directory: Path, info: dict[str, Any]) -> dict[str, np.ndarray]:
-    with _reading(path := state_file(directory, info["steps"])), np.load(path) as state:
-        return dict(state)
+    return _arrays(state_file(directory, info["steps"]))
+
+
+def _arrays(path: Path) -> dict[str, np.ndarray]:
+    with _reading(path), path.open("rb") as file:
+        return dict(np.lib.npyio.NpzFile(file))  # the zip format has checksums of its own
 
 
 def _finished(directory: Path) -> dict[Path, dict[str, Any]]:
