@@ -8,6 +8,7 @@ import typer
 from lacnf_fast.cli.analyze import analyze
 from lacnf_fast.cli.info import info
 from lacnf_fast.cli.profile import profile
+from lacnf_fast.cli.reproduce import reproduce
 from lacnf_fast.cli.sample import sample
 from lacnf_fast.cli.train import train
 from lacnf_fast.errors import InputError, LacnfError
@@ -22,6 +23,7 @@ app = typer.Typer(
 app.command()(sample)
 app.command()(analyze)
 app.command()(train)
+app.command()(reproduce)
 app.command()(profile)
 app.command()(info)
 
