@@ -17,6 +17,7 @@ from lacnf_fast.flows.slice import SliceFlow
 from lacnf_fast.lattice import Lattice
 
 STAGES = ("noise", "features", "network", "transform", "measure")  # as `Stage` in csrc/cpu/slice/slice.h
+WORK_PER_THREAD = 5_000_000  # multiply-adds, which take about as long as starting a thread
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class CpuSliceBackend(Backend):
     """In bf16 only the draws are: `log_prob` stays the density of the fp32 model."""
 
     name = "cpu"
+    multiply_adds: int
 
     def __init__(self, flow: SliceFlow, lattice: Lattice, precision: str = "fp32", threads: int = 1) -> None:
         isa = native.instruction_set()
@@ -75,8 +77,8 @@ class CpuSliceBackend(Backend):
         _slice.draw(self._for_draws, threads, key, first, out.log_q, out.fields, out.sums, out.slices, seconds)
 
     def _threads(self, n: int) -> int:
-        """Those that have work, once it is clear that each has room for a field and seven layers of one slice."""
-        threads = min(self.threads, n)
+        """Those that have enough work, given room for a field and seven layers of one slice each."""
+        threads = min(self.threads, n, 1 + n * self.multiply_adds // WORK_PER_THREAD)
         each = 4 * (self.lattice.sites + 7 * self.lattice.shape[1] * (self._for_draws.width + 16))
         native.require_memory(threads * each, f"the slice flow on {self.lattice}", "use fewer threads")
         return threads

@@ -7,7 +7,7 @@ import torch
 
 from lacnf_fast import _slice, native
 
-SPIN_ROUNDS = 2_000_000  # about 5 ms
+SPIN_ROUNDS = 15_000_000  # about 40 ms, which is long beside the time that a thread takes to start
 
 
 def fastest(work: Callable[[], object], seconds: float) -> float:

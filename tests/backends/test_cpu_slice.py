@@ -14,6 +14,7 @@ from oracles import DATA
 from torch.utils.flop_counter import FlopCounterMode
 
 from lacnf_fast import InputError, Lattice, native, streams
+from lacnf_fast.backends import cpu_slice
 from lacnf_fast.backends.base import Draws
 from lacnf_fast.backends.cpu_slice import CpuSliceBackend
 from lacnf_fast.backends.slice_pack import multiply_adds
@@ -118,7 +119,8 @@ def test_bf16_is_refused_where_the_cpu_lacks_it(monkeypatch):
 
 
 @pytest.mark.parametrize("case", [CASES[3], CASES[4]], ids=str)
-def test_no_bit_depends_on_the_batch_or_the_threads(case, isa):
+def test_no_bit_depends_on_the_batch_or_the_threads(case, isa, monkeypatch):
+    monkeypatch.setattr(cpu_slice, "WORK_PER_THREAD", 1)
     flow, lattice, *_ = solved(*case)
     for precision in ("fp32", "bf16") if isa == "avx512bf16" else ("fp32",):
         one, many = (CpuSliceBackend(flow, lattice, precision, threads) for threads in (1, 5))
