@@ -5,6 +5,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--benchmark", action="store_true", help="run the benchmarks instead of the tests")
+    parser.addoption("--benchmark-results", metavar="FILE", help="save the results that bench/figures.py reads")
 
 
 def pytest_collection_modifyitems(config, items):
