@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from lacnf_fast import pretrained
 from lacnf_fast.errors import InputError
 from lacnf_fast.flows.author import from_state_dict, read_checkpoint
 from lacnf_fast.flows.base import Flow
-from lacnf_fast.storage.models import load_model
+from lacnf_fast.storage.models import load_model, model_info
 
 TORCH_SAVE, OLD_TORCH_SAVE = b"PK\x03\x04", b"\x80\x02\x8a\x0a"  # how such files begin
 
@@ -30,6 +31,14 @@ def as_flow(model: Any) -> tuple[str, Flow]:
         case str() | os.PathLike():
             return os.fspath(model), _read(Path(model).expanduser())
     raise InputError(f"model must be a name, a path, a module or a state dict, not {type(model).__name__}")
+
+
+def info_of(model: Any) -> dict[str, Any]:
+    """The header of a model that is one of our files; else nothing."""
+    if isinstance(model, str | os.PathLike):
+        with suppress(InputError):
+            return model_info(pretrained.path(str(model)) if model in pretrained.names() else Path(model).expanduser())
+    return {}
 
 
 def _read(path: Path) -> Flow:

@@ -15,7 +15,7 @@ from lacnf_fast import distributed, native
 from lacnf_fast.backends.choose import checked_device
 from lacnf_fast.errors import InputError, finite_number, one_of, whole_number
 from lacnf_fast.flows.base import Flow
-from lacnf_fast.flows.load import as_flow
+from lacnf_fast.flows.load import as_flow, info_of
 from lacnf_fast.flows.weights import require_finite
 from lacnf_fast.lattice import Lattice
 from lacnf_fast.storage.models import KINDS, new_flow, save_model
@@ -74,6 +74,7 @@ def train(
     if model is not None and config:
         raise InputError("config shapes a fresh flow, so it cannot be given with a model")
     label, start = (None, None) if model is None else as_flow(model)
+    earlier = info_of(model)
     kind = one_of("flow", flow or (start.kind if start else "site"), KINDS)
     if start and start.kind != kind:
         raise InputError(f"the model {label} is a {start.kind} flow, not a {kind} flow")
@@ -107,7 +108,7 @@ def train(
 
         def info() -> dict[str, Any]:
             origin = {"command": command, "start": label, "ranks": team.size, "threads": threads, "device": where.type}
-            return origin | job | trainer.summary()
+            return _with_earlier_stages(origin | job | trainer.summary(), earlier)
 
         def save() -> None:
             if path and trainer.counters.step:
@@ -118,6 +119,13 @@ def train(
         show = stack.enter_context(shown(f"training the {kind} flow", progress and team.rank == 0))
         loop.run(trainer, covered, limits, seed, threads, team, save, show)
     return Trained(trainer.best_flow(), trainer.best.acceptance, trainer.best.ess, trainer.counters.step, info())
+
+
+def _with_earlier_stages(info: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
+    """Adds the commands and the cost of the trainings that made the starting model."""
+    commands = [*earlier.get("earlier_commands", []), earlier["command"]] if earlier.get("command") else []
+    total = info["cpu_seconds"] + earlier.get("total_cpu_seconds", earlier.get("cpu_seconds", 0))
+    return info | {"earlier_commands": commands, "total_cpu_seconds": round(total, 1)}
 
 
 def _checked_lattices(lattices: Any) -> list[Lattice]:

@@ -56,7 +56,8 @@ def run(
         return limits.share(counters.step, counters.seconds)
 
     try:
-        latest, probed_at, saved_at = measure(), counters.step, counters.seconds
+        latest = trainer.best if counters.step else measure()
+        probed_at, saved_at = counters.step, counters.seconds
         done = team.first(read_clocks)
         while done < 1 and not limits.reached(trainer.best):
             show(done, counters.step, latest)
