@@ -71,6 +71,13 @@ def together[T](task: Callable[[], T]) -> list[T]:
     return outcomes
 
 
+def alongside[T](task: Callable[[], T]) -> T:
+    """Like `together`, but each rank keeps its own result."""
+    results: list[T] = []
+    together(lambda: results.append(task()))
+    return results[0]
+
+
 def _joined() -> bool:
     return distributed.is_available() and distributed.is_initialized()
 

@@ -20,7 +20,6 @@ from lacnf_fast.chains.base import Chain, Record
 from lacnf_fast.chains.flow import FlowChain
 from lacnf_fast.chains.runner import Runner, convert, sample_bytes
 from lacnf_fast.errors import InputError
-from lacnf_fast.flows.weights import digest
 from lacnf_fast.machine import processor, versions
 from lacnf_fast.plan import Plan, Settings, new_plan, stored_plan
 from lacnf_fast.report.progress import progress_bar
@@ -44,7 +43,7 @@ class Job:
     progress: bool
 
     def __post_init__(self) -> None:
-        distributed.together(self._check)
+        distributed.alongside(self._check)
 
     def _check(self) -> None:
         self.settings.check_method(self.method)
@@ -67,10 +66,19 @@ class Job:
             writer = self._claim(stack) if self.out else None
             plan = self._plan(writer, next_stream)
             settings = replace(self.settings, **plan.settled)
+            chain = distributed.alongside(lambda: _ready_chain(plan, settings, backend, writer))
+            steps = -(-self.n // (chain.chains * distributed.size())) - (writer.steps if writer else 0)
+            advance = stack.enter_context(progress_bar(plan.method, steps, self.progress))
+            runner = Runner(chain, settings.lattice, plan.keep_fields, self.measure, advance)
             if writer is None:
-                replicas = distributed.together(lambda: self._in_memory(plan, settings, backend))
-                return Run(settings.lattice, replicas)
-            stored = distributed.together(lambda: self._store(writer, plan, settings, backend))
+                began, record = perf_counter(), runner.in_memory(steps)
+                info = _describe(plan, settings, chain) | {"seconds": perf_counter() - began}
+                replica = Replica(record, info, _probe(settings, chain))
+                return Run(settings.lattice, distributed.together(lambda: replica))
+            if steps > 0:
+                session = {"backend": _backend_name(chain), "threads": settings.threads} | processor() | versions()
+                writer.extend(runner.streamed(steps), chain.state, session)
+            stored = distributed.together(lambda: writer.info)
             return Run.combine(runs.open_run(self._place(k), info, verify=False) for k, info in enumerate(stored))
 
     def _place(self, rank: int) -> Path:
@@ -78,18 +86,14 @@ class Job:
         return runs.rank_directory(self.out, rank, distributed.size())
 
     def _claim(self, stack: ExitStack) -> RunWriter:
-        writers = []
-
-        def lock() -> None:
-            writers.append(stack.enter_context(claim(self._place(distributed.rank()), self.resume)))
-
         def look() -> None:
             if not all(self._place(rank).is_dir() for rank in range(distributed.size())):
                 raise InputError(f"{self.out} must be on a file system that every rank shares")
 
-        distributed.together(lock)
-        distributed.together(look)
-        return writers[0]
+        place = self._place(distributed.rank())
+        writer = distributed.alongside(lambda: stack.enter_context(claim(place, self.resume)))
+        distributed.alongside(look)
+        return writer
 
     def _plan(self, writer: RunWriter | None, next_stream: Callable[[int], int]) -> Plan:
         """Rank 0 decides for all, from any rank's stored run if there is one."""
@@ -113,46 +117,25 @@ class Job:
         assert plan is not None
         return plan
 
-    def _in_memory(self, plan: Plan, settings: Settings, backend: Callable[[Settings], Backend]) -> Replica:
-        chain = _chain(plan, settings, backend)
-        chain.start()
-        info, steps = _describe(plan, settings, chain), self._steps(chain)
-        with progress_bar(plan.method, steps, self.progress) as advance:
-            began = perf_counter()
-            record = Runner(chain, settings.lattice, plan.keep_fields, self.measure, advance).in_memory(steps)
-            info["seconds"] = perf_counter() - began
-        return Replica(record, info, _probe(settings, chain))
 
-    def _store(
-        self, writer: RunWriter, plan: Plan, settings: Settings, backend: Callable[[Settings], Backend]
-    ) -> dict[str, Any]:
-        chain = _chain(plan, settings, backend)
-        if writer.info:
-            runs.open_run(writer.directory, writer.info)  # refuses to build on damaged data
-            chain.restore(runs.read_state(writer.directory, writer.info))
-        else:
-            chain.start()
-            weights = None if settings.flow is None else digest(settings.flow)
-            info = _describe(plan, settings, chain) | {"weights_sha256": weights, "sessions": []}
-            writer.begin(info, settings.flow, _probe(settings, chain))
-        if (steps := self._steps(chain) - writer.steps) > 0:
-            session = {"backend": _backend_name(chain), "threads": settings.threads} | processor() | versions()
-            with progress_bar(plan.method, steps, self.progress) as advance:
-                runner = Runner(chain, settings.lattice, plan.keep_fields, self.measure, advance)
-                writer.extend(runner.streamed(steps), chain.state, session)
-        return writer.info
-
-    def _steps(self, chain: Chain) -> int:
-        """Of each chain. All are equally long, so the total is rounded up."""
-        return -(-self.n // (chain.chains * distributed.size()))
-
-
-def _chain(plan: Plan, settings: Settings, backend: Callable[[Settings], Backend]) -> Chain:
+def _ready_chain(
+    plan: Plan, settings: Settings, backend: Callable[[Settings], Backend], writer: RunWriter | None
+) -> Chain:
+    """This rank's chain, at its start or where its stored run ends."""
     lattice = settings.lattice.standard
     streams = Streams(settings.seed, lattice, plan.first_stream + distributed.rank())
     if plan.method == "flow":
-        return FlowChain(backend(settings), streams, settings.threads)
-    return classical.METHODS[plan.method](lattice, streams, settings.threads)
+        chain: Chain = FlowChain(backend(settings), streams, settings.threads)
+    else:
+        chain = classical.METHODS[plan.method](lattice, streams, settings.threads)
+    if writer and writer.info:
+        runs.open_run(writer.directory, writer.info)  # refuses to build on damaged data
+        chain.restore(runs.read_state(writer.directory, writer.info))
+        return chain
+    chain.start()
+    if writer:
+        writer.begin(_describe(plan, settings, chain), settings.flow, _probe(settings, chain))
+    return chain
 
 
 def _describe(plan: Plan, settings: Settings, chain: Chain) -> dict[str, Any]:
@@ -179,4 +162,4 @@ def _backend_name(chain: Chain) -> str:
 
 def _probe(settings: Settings, chain: Chain) -> Record | None:
     probe = chain.probe()
-    return convert(settings.lattice, probe) if isinstance(probe, dict) else None
+    return None if probe is None else convert(settings.lattice, probe)

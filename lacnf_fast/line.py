@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import asinh, exp, inf, isnan, log
 from typing import Any
 
@@ -55,13 +56,16 @@ def find_coupling(
         xi = sampler.run(SCOUT_STEPS, "cluster", progress=False).observables["xi"].value
         return 2 * lattice.shape[-1] * asinh(0.5 / xi) if xi > 0 else inf
 
+    def reweighted_mass(run: Run, x: float) -> Estimate:
+        return run.reweight(**at(x).couplings)["pole_mass_L"]
+
     x = _bisect(rough_mass, target, sign * log(lattice.couplings[name]), name)
     for _ in range(MAX_RUNS):
         run = FastSampler(at(x), **options).run(n, method)
-        x, error = _solve(lambda y, run=run: run.reweight(**at(y).couplings)["pole_mass_L"], target, x)  # type: ignore[misc]
+        x, error = _solve(partial(reweighted_mass, run), target, x)
         if error is not None:
-            value = at(x).couplings[name]
-            return Found(name, Estimate(value, value * error), at(x), run)
+            value = float(f"{at(x).couplings[name]:g}")  # as it is printed, so that the lattice can be typed in again
+            return Found(name, Estimate(value, value * error), with_couplings(lattice, **{name: value}), run)
     raise LacnfError(f"no {name} with m_p L = {target:g} lies within the overlap of {MAX_RUNS} runs; take more steps")
 
 

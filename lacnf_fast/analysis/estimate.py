@@ -24,8 +24,9 @@ class Estimate:
     tau_int: Any = nan
 
     def __post_init__(self) -> None:
-        for name, values in zip(vars(self), np.broadcast_arrays(*vars(self).values()), strict=True):
-            vars(self)[name] = values.astype(float) if values.ndim else float(values)
+        arrays = np.broadcast_arrays(*(np.array(values, float) for values in vars(self).values()))
+        for name, values in zip(vars(self), arrays, strict=True):
+            vars(self)[name] = values.copy() if values.ndim else float(values)
 
     def __getitem__(self, index: Any) -> Estimate:
         return Estimate(self.value[index], self.error[index], self.tau_int[index])

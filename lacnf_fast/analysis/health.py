@@ -115,7 +115,7 @@ def missed_variance(
     the variance of a mean is ⟨(2h − 1) δ²⟩/n over p, which samples of p itself estimate. If a share f of p weighs more
     than f·n, the chain is not expected to get there at all, and the squared bias f² δ² is what h = f·n/2 would add.
     """
-    probes = [replica.probe for replica in replicas if isinstance(replica.probe, dict)]
+    probes = [replica.probe for replica in replicas if replica.probe]
     if not probes:
         return 1.0
     probe = {name: np.concatenate([each[name] for each in probes]) for name in probes[0]}

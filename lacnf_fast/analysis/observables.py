@@ -61,8 +61,9 @@ def standard(lattice: Lattice, replicas: Sequence[Replica], weigh: Weigh = None)
 
     def measure(block: Record) -> np.ndarray:
         values = _per_step(lattice, block)
-        spectrum = np.moveaxis(correlators.power(lattice, block["slices"]), -1, 0) if spectral else ()
-        return np.moveaxis(np.array([*values.values(), values["chi2"] ** 2, *spectrum]), 0, -1)  # no strided writes
+        rows = [np.array([*values.values(), values["chi2"] ** 2])]
+        rows += [np.moveaxis(correlators.power(lattice, block["slices"]), -1, 0)] if spectral else []
+        return np.moveaxis(np.concatenate(rows), 0, -1)  # each primary is contiguous, which spares strided writes
 
     def derive(means: np.ndarray) -> tuple[np.ndarray, Linear]:
         values, jacobian = np.zeros(quartic + 1 + len(spectral)), np.zeros((quartic + 1 + len(spectral), len(means)))
@@ -110,12 +111,12 @@ def log_z(replicas: Sequence[Replica], log_mean_weight: float, weigh: Weigh = No
 
 
 def derived(primaries: Primaries, function: Callable[[np.ndarray], np.ndarray]) -> Estimate:
-    """Any smooth function of the primaries' means, linearized by central differences over a standard error."""
+    """Any smooth function of the primaries' means, linearized by central differences well within the errors."""
     errors, shape = estimate(primaries).error, ()
 
     def derive(means: np.ndarray) -> tuple[np.ndarray, Linear]:
         nonlocal shape
-        values, steps = function(means), np.where(errors > 0, errors, 1e-8 * (1 + np.abs(means)))
+        values, steps = function(means), np.where(errors > 0, errors / 100, 1e-8) + 1e-10 * np.abs(means)
         shape = values.shape
         slopes = [
             (function(means + step) - function(means - step)).ravel() / (2 * step.sum()) for step in np.diag(steps)

@@ -13,6 +13,7 @@ from lacnf_fast.chains.base import Record
 from lacnf_fast.errors import InputError
 
 BLOCK_SAMPLES = 2**13  # a block's temporaries then stay in the cache
+HUGE_PAGE = 2**21
 MEASURED = "measured."  # the prefix of the columns that hold users' own observables
 
 
@@ -39,7 +40,7 @@ class Replica:
             yield {name: np.asarray(column[start : start + rows]) for name, column in self.record.items()}
             for column in self.record.values():
                 if isinstance(column, np.memmap) and column.mode == "r":
-                    _release(column)
+                    _release(column[start : start + rows])
 
 
 def check_independent(replicas: Sequence[Replica]) -> None:
@@ -53,9 +54,12 @@ def check_independent(replicas: Sequence[Replica]) -> None:
         seen[origin] = name
 
 
-def _release(column: np.memmap) -> None:
-    """Hands the pages of a read-only mapped file back to the system."""
-    base: Any = column
-    while isinstance(base, np.ndarray):
-        base = base.base
-    base.madvise(mmap.MADV_DONTNEED)
+def _release(rows: np.memmap) -> None:
+    """Hands back the pages of these rows of a mapped file, and the earlier ones that the system mapped with them."""
+    mapping: Any = rows
+    while isinstance(mapping, np.ndarray):
+        mapping = mapping.base
+    origin = np.frombuffer(mapping, np.uint8).ctypes.data
+    low, high = (address - origin for address in np.lib.array_utils.byte_bounds(rows))
+    low = max(0, low // HUGE_PAGE - 1) * HUGE_PAGE
+    mapping.madvise(mmap.MADV_DONTNEED, low, high - low)

@@ -66,6 +66,6 @@ class Chain(ABC):
         """The tuned parameters, as plain values for the run's record."""
         return {}
 
-    def probe(self) -> np.ndarray | None:
-        """Flow only: log w of a few hundred cluster samples, which can show what the model never proposes."""
+    def probe(self) -> Record | None:
+        """Flow only: a record of a few hundred cluster samples, whose weights show what the model never proposes."""
         return None

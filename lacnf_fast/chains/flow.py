@@ -19,10 +19,15 @@ def log_weights(backend: Backend, fields: np.ndarray) -> np.ndarray:
     return -action - backend.log_prob(phi.to(backend.device)).cpu().numpy()
 
 
-def target_log_weights(backend: Backend, ensemble: Ensemble, n: int = PROBES) -> np.ndarray:
-    """log w of n fields that follow p itself."""
-    batch = max(1, BATCH_SITES // backend.lattice.sites)
-    return np.concatenate([log_weights(backend, ensemble.draw(min(batch, n - start))) for start in range(0, n, batch)])
+def probe_record(backend: Backend, ensemble: Ensemble, n: int = PROBES) -> Record:
+    """sums, slices and log_w, each [n, 1, ...], of fields that follow p itself."""
+    lattice = backend.lattice
+    draws, batch = Draws.empty(lattice, n), max(1, BATCH_SITES // lattice.sites)
+    for rows in (draws[start : start + batch] for start in range(0, n, batch)):
+        phi = torch.from_numpy(ensemble.draw(len(rows)))
+        rows.fill(lattice, phi, backend.log_prob(phi.to(backend.device)))
+    log_w = -draws.sums @ lattice.coefficients - draws.log_q
+    return {"sums": draws.sums[:, None], "slices": draws.slices[:, None], "log_w": log_w[:, None]}
 
 
 class FlowChain(Chain):
@@ -34,7 +39,7 @@ class FlowChain(Chain):
     def __init__(self, backend: Backend, streams: Streams, threads: int) -> None:
         self.backend, self.lattice, self.streams, self.threads = backend, backend.lattice, streams, threads
         self._proposal_key, self._accept_key = streams.key("proposal"), streams.key("accept")
-        self._probe: np.ndarray | None = None
+        self._probe: Record | None = None
 
     def columns(self, fields: bool) -> Columns:
         return super().columns(fields) | {"log_w": ((), np.float64)}
@@ -75,7 +80,7 @@ class FlowChain(Chain):
         else:
             self._adopt(field)
 
-    def probe(self) -> np.ndarray:
+    def probe(self) -> Record:
         if self._probe is None:
             self._thermalize()
         assert self._probe is not None
@@ -84,7 +89,7 @@ class FlowChain(Chain):
     def _thermalize(self) -> Ensemble:
         """Cluster chains, probed on the way since their thermalization is most of the cost."""
         ensemble = Ensemble(self.lattice, self.streams.key("start"), self.threads)
-        self._probe = target_log_weights(self.backend, ensemble)
+        self._probe = probe_record(self.backend, ensemble)
         return ensemble
 
     def _adopt(self, field: np.ndarray) -> None:

@@ -96,9 +96,13 @@ def count(name: str, text: str) -> int:
     return whole_number(name, int(text) if text.isdecimal() and len(text) < 100 else finite_number(name, text))
 
 
+def strict_json(values: Any) -> str:
+    """JSON in which what is undefined is null."""
+    return json.dumps(json.loads(json.dumps(values), parse_constant=lambda _: None), indent=2)
+
+
 def print_json(values: Any) -> None:
-    """Strict JSON, in which what is undefined is null."""
-    print(json.dumps(json.loads(json.dumps(values), parse_constant=lambda _: None), indent=2))
+    print(strict_json(values))
 
 
 def _extents(text: str, dim: int | None) -> tuple[int, ...]:

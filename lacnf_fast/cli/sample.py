@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 __lazy_modules__ = [
+    "torch",
     "lacnf_fast.analysis.reweighting",
     "lacnf_fast.distributed",
     "lacnf_fast.lattice",
@@ -17,11 +18,12 @@ __lazy_modules__ = [
 from pathlib import Path
 from typing import Annotated, Any
 
+import torch
 from typer import Option
 
 from lacnf_fast.analysis.reweighting import OverlapError, with_couplings
 from lacnf_fast.cli import options
-from lacnf_fast.distributed import rank
+from lacnf_fast.distributed import local_threads, rank
 from lacnf_fast.errors import InputError, LacnfError, UnsoundChainError, finite_number
 from lacnf_fast.lattice import Lattice
 from lacnf_fast.line import find_coupling
@@ -89,6 +91,8 @@ def sample(
     changes = [_couplings(text) for text in reweight or ()]
     settings: dict[str, Any] = {"model": model, "backend": backend, "device": device, "precision": precision}
     settings |= {"symmetrize": symmetrize, "threads": threads, "seed": seed if resume else checked_seed(seed)}
+
+    torch.set_num_threads(local_threads(threads))
 
     def place(lattice: Lattice) -> Path | None:
         return None if out is None else as_directory(out) / (_label(lattice) if len(lattices) > 1 else "")

@@ -42,12 +42,12 @@ def scan_text(summaries: Sequence[Summary]) -> str:
         for entry in (run, *run.get("reweighted", ())):
             found, lattice = entry["observables"] or {}, Lattice(**entry["lattice"])
             couplings = {name: f"{value:g}" for name, value in lattice.couplings.items()}
-            couplings |= {name: str(_estimate(tuned)) for name, tuned in entry.get("tuned", {}).items()}
+            couplings |= {name: str(Estimate(**tuned)) for name, tuned in entry.get("tuned", {}).items()}
             rows.append(
                 ["x".join(map(str, lattice.shape)), *couplings.values()]
                 + ([run["method"], f"{run['acceptance']:.1%}"] if entry is run else ["reweighted", "-"])
                 + [f"{found['chi2']['tau_int']:.2f}" if found else "unsound"]
-                + [str(_estimate(found[name])) if name in found else "-" for name in names]
+                + [str(Estimate(**found[name])) if name in found else "-" for name in names]
             )
         notes += [f"note: {Lattice(**run['lattice'])}: {note}" for note in run["notes"]]
     seeds = ", ".join(dict.fromkeys(str(summary["seed"]) for summary in summaries))
@@ -80,7 +80,7 @@ def _facts(summary: Summary) -> Rows:
     tau_acc = summary["tau_acc"] and with_error(summary["tau_acc"], summary["tau_acc_error"])
     facts = {
         "lattice": str(Lattice(**summary["lattice"])),
-        "tuned": joined(*(f"{name} = {_estimate(found)}" for name, found in summary.get("tuned", {}).items())),
+        "tuned": joined(*(f"{name} = {Estimate(**found)}" for name, found in summary.get("tuned", {}).items())),
         "method": joined(summary["method"], fact("model", "model {}"), fact("backend", "backend {}"), *options),
         "seed": fact("seed", "{}"),
         "steps": fact("n", "{:,}") + fact("chains", " of {} chains") * (summary["chains"] > 1),
@@ -99,12 +99,8 @@ def _estimates(observables: Summary) -> Rows:
             part = found[index] if index else found
             yield [f"{name}{list(index) or ''}", str(part), "" if np.isnan(part.tau_int) else f"{part.tau_int:.2f}"]
 
-    body = [row for name, found in observables.items() for row in rows(name, _estimate(found))]
+    body = [row for name, found in observables.items() for row in rows(name, Estimate(**found))]
     return [["observable", "value", "tau_int"], *body]
-
-
-def _estimate(plain: Summary) -> Estimate:
-    return Estimate(**{name: np.array(numbers, float) for name, numbers in plain.items()})
 
 
 def _aligned(rows: Rows) -> str:

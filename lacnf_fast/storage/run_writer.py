@@ -22,13 +22,16 @@ from typing import Any, BinaryIO
 import filelock
 import numpy as np
 
+from lacnf_fast.analysis.replica import MEASURED
 from lacnf_fast.chains.base import Record
 from lacnf_fast.errors import InputError, LacnfError
 from lacnf_fast.flows.base import Flow
+from lacnf_fast.flows.weights import digest
 from lacnf_fast.storage import runs
 from lacnf_fast.storage.models import save_model, write_atomically
 
 LOCK = ".lock"
+CONTENTS = (runs.MODEL, runs.PROBE, "log_w.npy", "fields.npy", f"{MEASURED}*.npy")  # that not every run has
 DRAFTS = (f".{runs.RECORD}.*.tmp", f".{runs.MODEL}.*.tmp", ".state-*.tmp", f".{runs.PROBE}.*.tmp")
 
 
@@ -87,7 +90,10 @@ class RunWriter:
         """Starts afresh. run.json comes first, since it marks the other files as this run's."""
         with self._writing():
             info = {"format": runs.FORMAT, "version": runs.VERSION, "steps": 0, "seconds": 0.0} | info
-            self._publish(info | {"columns": {}})
+            self._publish(
+                info | {"weights_sha256": None if flow is None else digest(flow), "sessions": [], "columns": {}}
+            )
+            self._remove(CONTENTS)  # of an earlier start that finished no block
             if flow is not None:
                 save_model(flow, self.directory / runs.MODEL, {"name": info["model"]})
             if probe is not None:
@@ -100,9 +106,7 @@ class RunWriter:
         began = perf_counter() - self.info["seconds"]
         sessions = [*self.info["sessions"], {"first_step": self.steps} | session]
         with self._writing():
-            for pattern in ("state-*.npz", *DRAFTS):
-                for stale in set(self.directory.glob(pattern)) - {runs.state_file(self.directory, self.steps)}:
-                    stale.unlink()
+            self._remove(("state-*.npz", *DRAFTS))
         with ThreadPoolExecutor(1) as thread:
             pending: Future[None] | None = None
             for block in blocks:
@@ -130,6 +134,11 @@ class RunWriter:
             done = {"steps": steps, "seconds": perf_counter() - began, "sessions": sessions, "columns": columns}
             self._publish(self.info | done)
             superseded.unlink(missing_ok=True)
+
+    def _remove(self, patterns: Iterable[str]) -> None:
+        for pattern in patterns:
+            for stale in set(self.directory.glob(pattern)) - {runs.state_file(self.directory, self.steps)}:
+                stale.unlink()
 
     def _publish(self, info: dict[str, Any]) -> None:
         write_atomically(self.directory / runs.RECORD, json.dumps(info, indent=2).encode() + b"\n")

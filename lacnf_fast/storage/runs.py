@@ -92,7 +92,7 @@ def open_run(directory: Path, info: dict[str, Any], verify: bool = True) -> Run:
                 total = checksum(block[name], total)
             if total != info["columns"][name]["checksum"]:
                 raise InputError(f"{column_file(directory, name)} is damaged: its data do not match their checksum")
-    probe = _arrays(directory / PROBE) if (directory / PROBE).exists() else None
+    probe = _arrays(directory / PROBE) if "log_w" in record else None
     return Run(Lattice(**info["lattice"]), [Replica(record, info | {"source": str(directory)}, probe)])
 
 
