@@ -10,6 +10,7 @@ The clock covers the chain and its measurements, and leaves out training, tuning
 
 import json
 from contextlib import nullcontext
+from math import ceil
 from pathlib import Path
 from typing import Annotated, Any
 from unittest.mock import patch
@@ -22,7 +23,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from lacnf_fast import FastSampler, Lattice, machine, native, pretrained
 from lacnf_fast.analysis.estimate import with_error
 from lacnf_fast.analysis.gamma import estimate_series
-from lacnf_fast.chains.classical import ClusterChain
+from lacnf_fast.chains import tuning
 from lacnf_fast.run import Run
 from lacnf_fast.storage.models import model_info
 
@@ -34,49 +35,68 @@ OBSERVABLES = {"chi2": "$\\chi_2$", "energy": "$E$", "phi2": "$\\phi^2$"}
 STYLES: dict[str, dict[str, Any]] = {
     "flow": {"label": "site flow", "color": "#b2182b", "marker": "o", "linewidth": 2.4, "zorder": 3},
     "cluster": {"label": "cluster", "color": "#08306b", "marker": "s", "linestyle": "--"},
-    "many-cluster": {"label": "cluster, many seeds", "color": "#4292c6", "marker": "D", "linestyle": (0, (5, 1, 1, 1))},
+    "wolff": {"label": "cluster, one at a time", "color": "#4292c6", "marker": "D", "linestyle": (0, (5, 1, 1, 1))},
     "hmc": {"label": "HMC", "color": "#1b7837", "marker": "^", "linestyle": (0, (2, 2))},
     "metropolis": {"label": "Metropolis", "color": "#777777", "marker": "v", "linestyle": ":"},
 }
 
 # A run lasts SECONDS, or longer to reach ENOUGH steps, within the two limits.
-SECONDS, ENOUGH, MOST_SECONDS, MOST_STEPS = 1.5, 2**16, 35.0, 2**21
-PARTS = 16
+SECONDS, ENOUGH, MOST_SECONDS, MOST_STEPS = 0.6, 2**16, 30.0, 2**21
+PARTS, MORE_ROUNDS, LONG_SECONDS = 16, 3, 8.0
 
 type Entry = dict[str, Any]
 
 
-def run_length(sampler: FastSampler, method: str, scale: float) -> int:
-    n = 128
-    while (pilot := sampler.run(n, method, progress=False)).seconds < 0.02:
-        n *= 8
-    speed = pilot.n / pilot.seconds
-    return max(512, round(scale * min(max(SECONDS * speed, ENOUGH), MOST_SECONDS * speed, MOST_STEPS)))
+class Entrant:
+    """One method at one size. Its first run gives τ_int; unless that was long, later ones time it again."""
+
+    def __init__(self, extent: int, name: str, threads: int, scale: float, model: str | None) -> None:
+        self.name, lattice = name, Lattice(extent, LINE[extent])
+        self.sampler = FastSampler(lattice, model if name == "flow" else None, threads=threads, seed=1)
+        n = 128
+        while (pilot := self.run(n)).seconds < 0.02:
+            n *= 8
+        speed = pilot.n / pilot.seconds
+        run = self.run(scale * min(max(SECONDS * speed, ENOUGH), MOST_SECONDS * speed, MOST_STEPS))
+        self.again = scale * min(SECONDS * speed, MOST_STEPS) * (run.seconds < scale * LONG_SECONDS)
+        self.step_seconds = [run.seconds / run.n]
+        self.summary = run.as_dict()
+        self.taus = {observable: tau_int(run, observable) for observable in OBSERVABLES if run.sound}
+
+    def run(self, n: float) -> Run:
+        wolff = self.name == "wolff"  # the textbook update, which flips the cluster of a single site
+        with patch.object(tuning, "FLIPPED_SHARE", 0) if wolff else nullcontext():
+            return self.sampler.run(ceil(n), "cluster" if wolff else self.name, progress=False)
+
+    def time_again(self) -> None:
+        if self.again:
+            run = self.run(self.again)
+            self.step_seconds.append(run.seconds / run.n)
+
+    def entry(self) -> Entry:
+        """Rates are 1 / (2 τ_int · seconds per step), with the errors of both. An unsound run has none."""
+        lattice, times = self.sampler.lattice, np.array(self.step_seconds)
+        kept = ("model", "n", "seconds", "acceptance", "ess", "parameters", "sound")
+        entry = {"L": lattice.shape[0], "lam": lattice.lam, "method": self.name, "step_seconds": self.step_seconds}
+        entry |= {key: self.summary[key] for key in kept}
+        if entry["sound"]:
+            entry |= {"chi2": self.summary["observables"]["chi2"], "rates": {}}
+        for name, (tau, uncertainty) in self.taus.items():
+            value = 1 / (2 * tau * times.mean())
+            error = value * np.hypot(uncertainty, relative_error(times))
+            entry["rates"][name] = {"value": value, "error": error, "tau_int": tau}
+        return entry
 
 
-def rate(run: Run, name: str) -> dict[str, float]:
-    """n / (2 τ_int · seconds). Its error is that of τ_int, from the scatter between parts of the run."""
-    series, tau = run.series[name], run.observables[name].tau_int
-    parts = np.array_split(series, PARTS, axis=0 if run.chains >= PARTS else 1)
-    taus = np.array([estimate_series(part).tau_int for part in parts])
-    value = run.n / (2 * tau * run.seconds)
-    return {"value": value, "error": value * taus.std(ddof=1) / taus.mean() / PARTS**0.5, "tau_int": tau}
+def relative_error(values: np.ndarray) -> float:
+    """Of their mean."""
+    return values.std() / values.mean() / max(len(values) - 1, 1) ** 0.5
 
 
-def enter(extent: int, name: str, threads: int, scale: float, model: str | None) -> Entry:
-    """One method at one size. A run that fails a health check has no rates."""
-    many = name == "many-cluster"
-    method = "cluster" if many else name
-    sampler = FastSampler(Lattice(extent, LINE[extent]), model if name == "flow" else None, threads=threads, seed=1)
-    with patch.object(ClusterChain, "single_up_to", 0) if many else nullcontext():
-        run = sampler.run(run_length(sampler, method, scale), method, progress=False)
-    summary = run.as_dict()
-    kept = ("model", "n", "seconds", "acceptance", "ess", "parameters", "sound")
-    entry = {"L": extent, "lam": LINE[extent], "method": name} | {key: summary[key] for key in kept}
-    if run.sound:
-        entry["chi2"] = summary["observables"]["chi2"]
-        entry["rates"] = {observable: rate(run, observable) for observable in OBSERVABLES}
-    return entry
+def tau_int(run: Run, name: str) -> tuple[float, float]:
+    """With its relative error, from the scatter between parts of the run."""
+    parts = np.array_split(run.series[name], PARTS, axis=0 if run.chains >= PARTS else 1)
+    return run.observables[name].tau_int, relative_error(np.array([estimate_series(part).tau_int for part in parts]))
 
 
 def payback(entries: list[Entry], threads: int) -> Entry:
@@ -86,13 +106,13 @@ def payback(entries: list[Entry], threads: int) -> Entry:
         return {}
     path = pretrained.path(flow["model"]) if flow["model"] in pretrained.names() else Path(flow["model"])
     info = model_info(path) if path.is_file() else {}
-    training, ours = info.get("total_cpu_seconds", info.get("cpu_seconds")), flow["rates"]["chi2"]
+    training, ours = info.get("total_cpu_seconds"), flow["rates"]["chi2"]
     found = {}
     for opponent in (entry for entry in opponents if entry["sound"]):
         theirs = opponent["rates"]["chi2"]
         lead = ours["value"] / theirs["value"]
         error = lead * np.hypot(ours["error"] / ours["value"], theirs["error"] / theirs["value"])
-        saved = threads * (lead - 1) * flow["seconds"] / flow["n"]  # CPU seconds, by each step of the flow
+        saved = threads * (lead - 1) * np.mean(flow["step_seconds"])  # CPU seconds, by each step of the flow
         steps = training / saved if training and saved > 0 else None
         found[opponent["method"]] = {"lead": lead, "lead_error": error, "payback_steps": steps}
     return {"training_cpu_seconds": training, "against": found}
@@ -146,7 +166,10 @@ def race(extents: list[int], threads: int, scale: float, model: str | None) -> E
     print(f"Independent samples per second on {results['cpu']} ({results['instruction_set']}), {threads} thread(s)")
     print_row("L", "method", *OBSERVABLES, "flow's lead", "steps to pay back")
     for extent in extents:
-        entries = [enter(extent, name, threads, scale, model) for name in STYLES]
+        entrants = [Entrant(extent, name, threads, scale, model) for name in STYLES]
+        for entrant in entrants * MORE_ROUNDS:  # in turns, so that a busy spell of the machine hits them all
+            entrant.time_again()
+        entries = [entrant.entry() for entrant in entrants]
         entries[0] |= payback(entries, threads)
         print_size(entries)
         results["entries"] += entries

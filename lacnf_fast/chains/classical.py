@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from math import ceil, sqrt
 from typing import Any
 
@@ -56,20 +56,12 @@ class ClassicalChain(Chain):
 
 
 class ClusterChain(ClassicalChain):
-    """Metropolis sweeps and Wolff's single-cluster flips.
-
-    Where one cluster is a tiny part of the lattice, flipping it would do next to nothing, so a flip grows from many
-    sites at once. That is when more than `single_up_to` sites are needed to cover a third of the lattice.
-    """
+    """Metropolis sweeps, and a flip of the clusters of as many random sites as cover about a third of the lattice."""
 
     method = "cluster"
-    single_up_to = 16
 
     def tuned(self, cluster: Recipe, window: tuning.Window) -> Recipe:
-        sites = self.lattice.sites
-        sweeps, flips = (3, 1) if sites < 2**7 else (2, 1) if sites < 2**9 else (2, 2)
-        seeds = cluster.seeds if cluster.seeds > self.single_up_to else 1
-        return replace(cluster, sweeps=sweeps, flips=flips, seeds=seeds)
+        return cluster
 
 
 class MetropolisChain(ClassicalChain):

@@ -13,6 +13,7 @@ from lacnf_fast.errors import InputError
 from lacnf_fast.lattice import Lattice
 
 VECTOR = 16  # chains come in multiples of the widest vector
+THREAD_WORK = 2**19  # site updates that repay starting one more thread
 MAX_FIELD_IN_WIDTHS = 2**14  # leaves fp32 a thousand values across the fluctuations of a site
 
 
@@ -58,5 +59,6 @@ class Lanes:
         """Fills whichever of a record's columns `out` has, and "flipped": the share of the sites in a cluster flip."""
         lattice = self.lattice
         theory = lattice.shape, lattice.periodic, 2 * lattice.ndim + lattice.m2, lattice.lam
-        isa = native.instruction_set()
-        _classical.advance(isa, self.threads, *theory, self.phi, self.generator, steps, **asdict(recipe), **out)
+        passes = recipe.sweeps + recipe.flips + recipe.trajectories * recipe.md_steps
+        isa, threads = native.instruction_set(), min(self.threads, 1 + steps * passes * self.phi.size // THREAD_WORK)
+        _classical.advance(isa, threads, *theory, self.phi, self.generator, steps, **asdict(recipe), **out)

@@ -1,6 +1,6 @@
 """Thermalization, and the seeded warm-ups that set each classical update's parameters. None reads the clock.
 
-The constants maximize independent samples of χ₂ per second; docs/classical.md has the scans behind them.
+The constants maximize independent samples of χ₂ per second; bench/tuning.py checks them.
 """
 
 from __future__ import annotations
@@ -17,8 +17,10 @@ from lacnf_fast.errors import UnsoundChainError
 from lacnf_fast.lattice import Lattice
 
 METROPOLIS_ACCEPTANCE = 0.43
-FLIPPED_SHARE = 0.35  # of the lattice, by a flip that grows from many sites
+FLIPPED_SHARE = 0.3  # of the lattice, by one cluster flip
+SMALL_LATTICE = 2**8  # sites; below it a flip costs more per site, and a third sweep pays
 TRAJECTORY_LENGTH = 2.2  # in units of the inverse frequency of the slowest mode
+BALLISTIC_STEPS = 20  # past this many, the fast modes damp the slowest one, and a longer trajectory gains little
 TAU_IN_STEPS = 2  # Metropolis and HMC measure about this often in each τ
 MAX_STEP_WORK = 2**27  # sites times passes over them, between two measurements
 
@@ -75,7 +77,8 @@ def adapted(recipe: Recipe, window: Window, sites: int) -> Recipe:
 def thermalize(lanes: Lanes) -> tuple[Recipe, Window]:
     """Tunes the cluster update, and runs it over ever longer windows until one is many τ long and has no drift."""
     lattice = lanes.lattice
-    recipe = Recipe(sweeps=2, width=5 * classical_vacuum(lattice)[1], flips=1, seeds=1)
+    sweeps = 3 if lattice.sites < SMALL_LATTICE else 2
+    recipe = Recipe(sweeps=sweeps, width=5 * classical_vacuum(lattice)[1], flips=1, seeds=1)
     for steps in (2, 2, 4, 8, 16):
         recipe = adapted(recipe, watch(lanes, recipe, steps), lattice.sites)
     steps = FIRST_WINDOW
@@ -114,7 +117,8 @@ def hmc_recipe(lanes: Lanes, variance: float) -> Recipe:
     lattice = lanes.lattice
 
     def trajectory(step_size: float) -> Recipe:
-        md_steps = round(min(TRAJECTORY_LENGTH * sqrt(variance) / step_size, 8 * max(lattice.shape)))
+        whole = TRAJECTORY_LENGTH * sqrt(variance) / step_size
+        md_steps = round(min(whole, sqrt(BALLISTIC_STEPS * whole), 8 * max(lattice.shape)))
         return Recipe(trajectories=1, md_steps=max(md_steps, 1), step_size=step_size)
 
     def energy_error(acceptance: float) -> float:

@@ -79,7 +79,7 @@ def _entries(path: Path) -> dict[str, Pieces]:
     except InputError:
         raise
     except UnpicklingError:
-        raise InputError(f"{path} is damaged, or holds pickled objects, which are never loaded; save arrays") from None
+        raise InputError(f"{path} is damaged, or holds pickled objects, which are never loaded; use np.save") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}") from None
     except Exception as error:  # a damaged archive can raise almost anything

@@ -15,7 +15,7 @@ from scipy.sparse import coo_array, csgraph
 
 from lacnf_fast import InputError, Lattice, UnsoundChainError, native
 from lacnf_fast.analysis.replica import Replica
-from lacnf_fast.chains import tuning
+from lacnf_fast.chains import classical_lanes, tuning
 from lacnf_fast.chains.classical import METHODS, ClusterChain, Ensemble
 from lacnf_fast.chains.classical_lanes import Lanes, Recipe
 from lacnf_fast.chains.runner import run_chain
@@ -155,7 +155,8 @@ def test_both_signs_of_a_broken_phase_appear_in_every_chain(method):
 
 
 @every_method
-def test_a_chain_does_not_depend_on_threads_blocks_or_a_restart(method):
+def test_a_chain_does_not_depend_on_threads_blocks_or_a_restart(method, monkeypatch):
+    monkeypatch.setattr(classical_lanes, "THREAD_WORK", 1)
     lattice = Lattice((5, 37), lam=5)
     whole = started(method, lattice).empty_record(7, fields=True)
     started(method, lattice).advance(whole)
@@ -195,9 +196,19 @@ def test_ctrl_c_stops_a_step_that_would_take_hours_and_leaves_the_chains_as_they
     np.testing.assert_array_equal(lanes.phi, before)
 
 
-def test_flips_grow_from_one_site_near_the_critical_line_and_from_many_where_clusters_are_small():
-    assert started("cluster", Lattice(32, lam=4.572)).recipe.seeds == 1
-    assert run_of(started("cluster", Lattice(32, lam=2000, m2=-400)), 100).observables["chi2"].tau_int < 2
+@pytest.mark.parametrize("many", [True, False])
+def test_tiny_clusters_mix_only_because_many_flip_at_once(many):
+    chain = started("cluster", Lattice((400,), lam=8000, m2=-1500))  # deep wells, weakly coupled
+    if not many:
+        chain.recipe = replace(chain.recipe, seeds=1)
+    assert (run_of(chain, 100).observables["chi2"].tau_int < 2) == many
+
+
+def test_flipping_one_cluster_at_a_time_is_exact_too(monkeypatch):
+    monkeypatch.setattr(tuning, "FLIPPED_SHARE", 0)
+    chain = started("cluster", SMALL)
+    assert chain.recipe.seeds == 1
+    assert oracles.agrees(run_of(chain, 500).observables, truth(SMALL))
 
 
 def test_an_ensemble_is_right_repeatable_and_continues():

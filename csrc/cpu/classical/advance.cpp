@@ -75,7 +75,7 @@ class Runner {
     if (record.slices) write_lanes(kAxes ? slices_.data() : pack_.phi.data(), slices, sign, record.slices + entry * slices);
     for (int lane = 0; record.sums && lane < kLanes; ++lane) {
       double* out = record.sums + 3 * (entry + lane);
-      out[0] = sums.squares.lane[lane], out[1] = sums.fourths.lane[lane], out[2] = sums.links.lane[lane];
+      out[0] = sums.squares[lane], out[1] = sums.fourths[lane], out[2] = sums.links[lane];
     }
   }
 

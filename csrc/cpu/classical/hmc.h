@@ -18,7 +18,7 @@ class Trajectories {
   // Returns -1 in the lanes that accept, and 0 in the others.
   Ints run(int md_steps, float step_size) {
     // A trajectory of fixed length would bring some modes of a nearly free field back to where they began.
-    const Floats h = pack_.random.jitter(kJitter) * (0.5f * step_size), h2 = h * h;
+    const Floats h = pack_.random.jitter(kJitter) * (0.5f * step_size), h2 = 2.0f * h * h;  // forces come halved
     const Sums old_sums = measure(pack_, pack_.phi.data());
     const Total old_kinetic = launch(h, h2 * (2 * kOuterKick));
     for (int drift = 1; drift < 2 * md_steps && !pack_.stopped(); ++drift) {
@@ -37,7 +37,7 @@ class Trajectories {
     LACNF_ROLLED
     for (int lane = 0; lane < kLanes; ++lane) {
       const double gain = old_sums.action(pack_.theory, lane) - new_sums.action(pack_.theory, lane) +
-                          0.5 * (old_kinetic.lane[lane] - new_kinetic.lane[lane]);
+                          0.5 * (old_kinetic[lane] - new_kinetic[lane]);
       accept[lane] = -(std::isfinite(gain) && log_u[lane] < gain);
     }
     for (int site = 0; site < pack_.sites; ++site) pack_.phi[site] = accept ? now_[site] : pack_.phi[site];
@@ -47,17 +47,19 @@ class Trajectories {
  private:
   static constexpr float kOuterKick = 0.1931833f, kJitter = 0.15f;
 
-  // Calls `visit(site, phi, -dS/dphi)` on every site.
+  // Calls `visit(site, phi, -dS/dphi / 2)` on every site. Successive calls take the rows in opposite orders, so that on
+  // a lattice too large for the cache each begins with what is still there.
   template <class Visit>
-  LACNF_INLINE void with_forces(const Floats* field, Visit visit) const {
+  LACNF_INLINE void with_forces(const Floats* field, Visit visit) {
     const Floats linear = splat<Floats>(-pack_.theory.quadratic), cubic = splat<Floats>(-2 * pack_.theory.quartic);
-    for (int row = 0, columns = pack_.columns; row < pack_.rows; ++row) {
+    const int columns = pack_.columns, rows = pack_.rows, stride = direction_ = -direction_;
+    for (int row = stride > 0 ? 0 : rows - 1; 0 <= row && row < rows; row += stride) {
       const Floats* line = field + row * columns;
       const auto around = pack_.rows_around(field, row);
       Floats left = pack_.across_edge(line[columns - 1]), phi = line[0];
       pack_.along(line, 0, columns, [&](int x, Floats right) LACNF_LAMBDA {
-        const Floats half = fmadd(phi, fmadd(phi * phi, cubic, linear), add_rows<2 * kAxes>(left + right, around, x));
-        visit(row * columns + x, phi, half + half);
+        const Floats force = fmadd(phi, fmadd(phi * phi, cubic, linear), add_rows<2 * kAxes>(left + right, around, x));
+        visit(row * columns + x, phi, force);
         left = phi, phi = right;
       });
     }
@@ -102,6 +104,7 @@ class Trajectories {
 
   Pack<kAxes>& pack_;
   std::vector<Floats> now_, before_;
+  int direction_ = 1;
 };
 
 }  // namespace

@@ -10,14 +10,14 @@ struct Sums {
   Total squares, fourths, links;
 
   double action(const Theory& theory, int lane) const {
-    return theory.quadratic * squares.lane[lane] + theory.quartic * fourths.lane[lane] - 2 * links.lane[lane];
+    return theory.quadratic * squares[lane] + theory.quartic * fourths[lane] - 2 * links[lane];
   }
 };
 
 // `slice_sums` receives the sum over each time slice, if d > 1.
 template <int kAxes>
 Sums measure(const Pack<kAxes>& pack, const Floats* field, Floats* slice_sums = nullptr) {
-  Sums sums;
+  Total all_squares, all_fourths, all_links;
   const int slices = kAxes ? pack.theory.shape[0] : 1, rows_in_slice = pack.rows / slices;
   for (int t = 0, row = 0; t < slices; ++t) {
     Total total;
@@ -31,12 +31,12 @@ Sums measure(const Pack<kAxes>& pack, const Floats* field, Floats* slice_sums = 
           sum += line[x], squares += square, fourths = fmadd(square, square, fourths);
           links = fmadd(line[x], add_rows<kAxes>(right, around, x), links);
         });
-        total += sum, sums.squares += squares, sums.fourths += fourths, sums.links += links;
+        total += sum, all_squares += squares, all_fourths += fourths, all_links += links;
       }
     }
     if (kAxes && slice_sums) slice_sums[t] = total.rounded();
   }
-  return sums;
+  return {all_squares, all_fourths, all_links};
 }
 
 }  // namespace

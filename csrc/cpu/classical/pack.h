@@ -14,18 +14,27 @@ namespace {
 // Sums over the lattice add fp32 sums of at most kShortSum terms in fp64.
 constexpr int kShortSum = 32;
 
-struct Total {
-  double lane[kLanes] = {};
-
+class Total {
+ public:
   LACNF_INLINE void operator+=(Floats x) {
-    for (int i = 0; i < kLanes; ++i) lane[i] += x[i];
+    [&]<int... lane>(std::integer_sequence<int, lane...>) {
+      low_ += __builtin_convertvector(__builtin_shufflevector(x, x, lane...), Doubles);
+      high_ += __builtin_convertvector(__builtin_shufflevector(x, x, (kLanes / 2 + lane)...), Doubles);
+    }(std::make_integer_sequence<int, kLanes / 2>{});
   }
+
+  LACNF_INLINE double operator[](int lane) const { return (lane < kLanes / 2 ? low_ : high_)[lane % (kLanes / 2)]; }
 
   LACNF_INLINE Floats rounded() const {
-    float values[kLanes];
-    std::copy_n(lane, kLanes, values);
-    return load(values);
+    return [&]<int... lane>(std::integer_sequence<int, lane...>) {
+      return __builtin_shufflevector(__builtin_convertvector(low_, Half), __builtin_convertvector(high_, Half), lane...);
+    }(std::make_integer_sequence<int, kLanes>{});
   }
+
+ private:
+  using Half = float __attribute__((vector_size(2 * kLanes)));
+  using Doubles = double __attribute__((vector_size(4 * kLanes)));
+  Doubles low_{}, high_{};
 };
 
 template <int kAxes>
