@@ -50,9 +50,10 @@ class Rejections:
         counts = np.zeros(1, np.int64)
         for replica in replicas:
             for waits in _waits(replica.blocks()):
-                found = np.bincount(waits.ravel(), minlength=len(counts))
-                found[: len(counts)] += counts
-                counts = found
+                if (longest := waits.max()) >= len(counts):
+                    counts = np.pad(counts, (0, longest + 1))  # at least doubles, or a stuck chain would take n² time
+                np.add.at(counts, waits.ravel(), 1)
+        counts = counts[: np.flatnonzero(counts)[-1] + 1]
         windows, lengths = counts[::-1].cumsum()[::-1], np.maximum(np.arange(len(counts)), 1)
         return cls(windows, windows / sum(r.chains * np.maximum(r.steps - lengths + 1, 0) for r in replicas))
 

@@ -17,6 +17,7 @@ from lacnf_fast.chains.base import Record
 
 S = 2.0  # the assumed ratio of the slowest mode's time to τ_int, which sets the window; pyerrors' default
 BINS = 32
+MAX_LAGS = 2**15  # bounds the work on a stuck chain; the bins see what lies beyond
 BLOCK_VALUES = 2**21
 
 type Linear = Callable[[np.ndarray], np.ndarray]  # fluctuations [..., k] → those of the derived quantities [..., m]
@@ -98,7 +99,7 @@ def estimate(primaries: Primaries, derive: Derive | None = None) -> Estimate:
     with np.errstate(all="ignore"):  # an undefined quantity is NaN, and leaves the others alone
         means = primaries.means()
         values, linear = derive(means) if derive else (means, np.asarray)
-        lags, limit = 64, max(1, longest // 2 - 1)
+        lags, limit = 64, max(1, min(longest // 2 - 1, MAX_LAGS))
         while True:
             found = fluctuations(primaries, means, linear, len(values), min(lags, limit))
             tau, closed = _windowed_tau(found.rho, n)

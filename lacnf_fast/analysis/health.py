@@ -85,7 +85,7 @@ def fewest_effective(n: int) -> float:
     """How many equal samples n weighted ones must be worth.
 
     Fewer than about √n means that the largest weight grows like n^¾ or faster. Past that Pareto index, means of weights
-    converge too slowly for their measured spread to mean anything (Vehtari et al., arXiv:1507.02646).
+    converge too slowly for their measured spread to mean anything.
     """
     return max(10.0, 0.4 * sqrt(n))
 

@@ -88,7 +88,7 @@ def sample(
         raise InputError("--keep-fields needs --out, the directory to keep them in")
     if resume and pole_mass is not None:
         raise InputError("--resume needs the coupling that --pole-mass-L found, in place of that option")
-    changes = [_couplings(text) for text in reweight or ()]
+    changes = [parse_change(text) for text in reweight or ()]
     settings: dict[str, Any] = {"model": model, "backend": backend, "device": device, "precision": precision}
     settings |= {"symmetrize": symmetrize, "threads": threads, "seed": seed if resume else checked_seed(seed)}
 
@@ -111,20 +111,14 @@ def sample(
             lattice, tuned = found.lattice, {"tuned": {found.name: found.coupling.as_dict()}}
         run = FastSampler(lattice, **settings).run(steps, method, directory, keep_fields, resume=resume)
         if rank() == 0:
-            summary, failed = _summarize(run, changes)
+            summary, failed = summarize(run, changes)
             summaries.append(summary | tuned)
             failures += [type(error)(f"{lattice}: {error}") if len(lattices) > 1 else error for error in failed]
     if summaries:
         _print(summaries, failures, as_json)
 
 
-def show(run: Run, as_json: bool, reweight: list[str] | None = None) -> None:
-    """Prints a run, and then raises if it is unsound."""
-    summary, failures = _summarize(run, [_couplings(text) for text in reweight or ()])
-    _print([summary], failures, as_json)
-
-
-def _summarize(run: Run, changes: list[dict[str, float]]) -> tuple[dict[str, Any], list[LacnfError]]:
+def summarize(run: Run, changes: list[dict[str, float]]) -> tuple[dict[str, Any], list[LacnfError]]:
     """Failures are handed back, so that they cost the user none of the other results."""
     summary, failures = run.as_dict(), list[LacnfError]()
     try:
@@ -152,7 +146,7 @@ def _print(summaries: list[dict[str, Any]], failures: list[LacnfError], as_json:
         raise type(failures[0])(f"{failures[0]}" + f" (and {len(failures) - 1} more like it)" * (len(failures) > 1))
 
 
-def _couplings(text: str) -> dict[str, float]:
+def parse_change(text: str) -> dict[str, float]:
     pairs = [part.partition("=") for part in text.split(",")]
     if not all(equals for _, equals, _ in pairs):
         raise InputError(f"--reweight takes couplings by name, as in lam=5.1 or lam=5.1,m2=-4.05, not {text!r}")
@@ -162,3 +156,6 @@ def _couplings(text: str) -> dict[str, float]:
 def _label(lattice: Lattice) -> str:
     couplings = (f"{name}={value!r}" for name, value in lattice.couplings.items())
     return "_".join(["x".join(map(str, lattice.shape)), *couplings])
+
+
+_summarize, _couplings = summarize, parse_change

@@ -18,10 +18,6 @@ type Summary = dict[str, Any]
 type Rows = list[list[str]]
 
 
-def print_run(run: Run) -> None:
-    print(run_text(run.as_dict()))
-
-
 def run_text(summary: Summary) -> str:
     parts = [_aligned(_facts(summary))]
     if summary["observables"]:
