@@ -11,19 +11,21 @@ from typing import Any
 import numpy as np
 
 from lacnf_fast.analysis import correlators
-from lacnf_fast.analysis.observables import RECORDED
+from lacnf_fast.analysis.observables import AVERAGED, RECORDED
 from lacnf_fast.analysis.series import by_chain
 from lacnf_fast.errors import InputError
 from lacnf_fast.run import Run
 
 LEAST_PYERRORS_STEPS = 5
+NOTABLE_WIDENING = 1.02  # the two Γ-methods agree more closely than this
 
 
 def to_pyerrors(run: Run) -> dict[str, Any]:
     """name → `pyerrors.Obs`, or an array of them, with a replicum for each chain; "correlator" is a `pyerrors.Corr`.
 
     Fluctuations are about the mean of all chains, as in our own errors. About each chain's own mean, as pyerrors would
-    take them, short chains would lose their scatter and give errors that are too small.
+    take them, short chains would lose their scatter and give errors that are too small. Where our errors are wider
+    than the Γ-method's, all fluctuations are scaled by one factor, which keeps their correlations.
     """
     pyerrors = _optional("pyerrors")
     run.require_sound()
@@ -35,31 +37,33 @@ def to_pyerrors(run: Run) -> dict[str, Any]:
     digest = sha256(repr((run.lattice, run.method, run.model, origin)).encode()).hexdigest()[:8]
     names = [f"{'x'.join(map(str, run.lattice.shape))}_{run.method}_{digest}|r{i}" for i in range(run.chains)]
 
-    def obs(series: np.ndarray) -> Any:
+    def obs(series: np.ndarray, scale: float) -> Any:
         """[chains, steps, ...] → [...]"""
         if series.ndim > 2:
-            return np.array([obs(series[:, :, i]) for i in range(series.shape[2])], object)
+            return np.array([obs(series[:, :, i], scale) for i in range(series.shape[2])], object)
         chains = [chain[:length].astype(float) for chain, length in zip(series, lengths, strict=True)]
         mean = sum(chain.sum() for chain in chains) / run.n
         found = pyerrors.Obs(chains, names)
         for name in names:
-            found.deltas[name] += found.r_values[name] - mean
+            found.deltas[name] = scale * (found.deltas[name] + found.r_values[name] - mean)
             found.r_values[name] = mean
+        found.gamma_method()
         return found
 
-    found = {name: obs(run.series[name]) for name in run.observables if name in run.series}
-    found["binder"] = 1 - obs(run.series["chi2"] ** 2) / (3 * found["chi2"] ** 2)
+    widening = max(run.observables[name].error / obs(run.series[name], 1).dvalue for name in AVERAGED)
+    scale = widening if widening > NOTABLE_WIDENING else 1
+    found = {name: obs(run.series[name], scale) for name in run.observables if name in run.series}
+    found["binder"] = 1 - obs(run.series["chi2"] ** 2, scale) / (3 * found["chi2"] ** 2)
     if "log_w" in run.series:
         log_z = run.observables["log_z"].value
-        found["log_z"] = np.log(obs(np.exp(run.series["log_w"] - log_z))) + log_z
+        found["log_z"] = np.log(obs(np.exp(run.series["log_w"] - log_z), scale)) + log_z
     lattice = run.lattice
     pairs = by_chain(
         run.replicas, lambda block: correlators._in_time(lattice, correlators.power(lattice, block["slices"]))
     )
-    found.setdefault("correlator", pyerrors.Corr(list(obs(pairs))))
-    for value in found.values():
-        for each in value.flat if isinstance(value, np.ndarray) else [value]:
-            each.gamma_method()
+    found.setdefault("correlator", pyerrors.Corr(list(obs(pairs, scale))))
+    for name in found.keys() & {"binder", "log_z"}:
+        found[name].gamma_method()
     return found
 
 

@@ -21,7 +21,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from lacnf_fast.cli import options
-from lacnf_fast.cli.sample import Reweight, _couplings, _summarize
+from lacnf_fast.cli.sample import Reweight, parse_change, summarize
 from lacnf_fast.errors import InputError
 from lacnf_fast.lattice import Lattice
 from lacnf_fast.report.page import report_path, write_report
@@ -62,7 +62,7 @@ def analyze(
     """
     if as_json and as_csv:
         raise InputError("choose one of --json and --csv")
-    page, changes = report and report_path(report), [_couplings(text) for text in reweight or ()]
+    page, changes = report and report_path(report), [parse_change(text) for text in reweight or ()]
     places, couplings = [place for path in paths for place in _places(path)], (lam, m2, kappa, g)
 
     def described(extents: tuple[int, ...]) -> Lattice:
@@ -90,7 +90,7 @@ def analyze(
     for run in (stored(place) if place.is_dir() else foreign(place) for place in places):
         replicas[run.lattice, run.method].append(run)
     runs = [Run.combine(group) for group in replicas.values()]
-    summaries, failures = zip(*(_summarize(run, changes) for run in runs), strict=True)
+    summaries, failures = zip(*(summarize(run, changes) for run in runs), strict=True)
 
     if as_json:
         options.print_json(summaries[0] if len(runs) == 1 else {"runs": summaries})

@@ -156,6 +156,3 @@ def parse_change(text: str) -> dict[str, float]:
 def _label(lattice: Lattice) -> str:
     couplings = (f"{name}={value!r}" for name, value in lattice.couplings.items())
     return "_".join(["x".join(map(str, lattice.shape)), *couplings])
-
-
-_summarize, _couplings = summarize, parse_change

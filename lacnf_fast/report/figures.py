@@ -34,9 +34,10 @@ type Drawing = Callable[[FigureBase], None]
 def history(run: Run) -> Drawing:
     """M at the first steps of one chain, and φ² over the whole run in up to 50 blocks. Neither should drift."""
     first, phi2 = run.series["m"][0, :FIRST_STEPS], run.series["phi2"]
-    blocks = np.array_split(np.arange(phi2.shape[1]), min(50, phi2.shape[1]))
-    means = [np.nanmean(phi2[:, block[0] : block[-1] + 1]) for block in blocks]
-    counts = np.array([np.isfinite(phi2[:, block[0] : block[-1] + 1]).sum() for block in blocks])
+    size = -(-phi2.shape[1] // 50)
+    starts = np.arange(0, phi2.shape[1], size)
+    blocks = np.split(phi2, starts[1:], axis=1)
+    means, counts = [np.nanmean(block) for block in blocks], np.array([np.isfinite(block).sum() for block in blocks])
     found = run.observables["phi2"] if run.sound else None
 
     def draw(figure: FigureBase) -> None:
@@ -45,7 +46,7 @@ def history(run: Run) -> Drawing:
         top.set(xlabel="step", ylabel="$M$")
         # The run's error scaled to a block, which cannot exceed that of one step of every chain.
         errors = found and np.minimum(found.error * np.sqrt(run.n / counts), np.nanstd(phi2) / np.sqrt(run.chains))
-        points(bottom, [block.mean() for block in blocks], means, errors, MARKS[0] | {"linestyle": "none"})
+        points(bottom, starts + (size - 1) / 2, means, errors, MARKS[0] | {"linestyle": "none"})
         if found:
             _band(bottom, found, f"mean, {found}")
             bottom.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 0.95), borderpad=0)

@@ -40,6 +40,13 @@ def test_pyerrors_keeps_one_run_correlated_and_two_independent():
     assert difference.dvalue == pytest.approx(np.hypot(one.dvalue, other.dvalue))
 
 
+def test_pyerrors_gets_the_wide_errors_of_chains_that_cannot_mix():
+    pytest.importorskip("pyerrors")
+    run = FastSampler(Lattice((12,), lam=400, m2=-250), seed=1, threads=1).run(640, "metropolis")
+    assert run.observables["chi2"].tau_int > 4
+    assert run.to_pyerrors()["chi2"].dvalue > 0.99 * run.observables["chi2"].error
+
+
 def test_arviz_sees_the_chains_and_our_effective_sample_size(run):
     arviz = pytest.importorskip("arviz")
     tree, steps = run.to_arviz(), min(replica.steps for replica in run.replicas)
