@@ -10,7 +10,7 @@ import numpy as np
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
-from triton.runtime.interpreter import InterpretedFunction, InterpreterOptions, interpreter_builder
+from triton.runtime.interpreter import InterpretedFunction, InterpreterOptions, TensorHandle, interpreter_builder
 from triton.runtime.jit import JITFunction, mangle_type
 
 from lacnf_fast.kernels.tiling import Tiling
@@ -44,7 +44,7 @@ class Launch:
         with (
             _interpreter,
             patch.object(JITFunction, "__call__", _call_interpreted),
-            patch.object(interpreter_builder, "options", _UNCHECKED),
+            patch.multiple(interpreter_builder, options=_UNCHECKED, create_dot=_interpreted_dot),
             np.errstate(all="ignore"),
         ):
             run = InterpretedFunction(self.kernel.fn)[(self.programs,)]
@@ -61,6 +61,11 @@ def _constants(kernel: Any, tiling: Tiling) -> dict[str, int]:
 
 def _call_interpreted(function: JITFunction, *args: Any, **kwargs: Any) -> Any:
     return InterpretedFunction(function.fn).rewrite()(*args, **kwargs)
+
+
+def _interpreted_dot(a: TensorHandle, b: TensorHandle, c: TensorHandle, *_: Any) -> TensorHandle:
+    """The interpreter's own calls BLAS, whose rounding depends on a row's place in the tile, and so on the batch."""
+    return TensorHandle(np.einsum("ik,kj", a.data, b.data, dtype=c.data.dtype) + c.data, c.dtype.scalar)
 
 
 @cache

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.cuda import Stream
 
-from lacnf_fast.backends.cuda_site import SiteModel
+from lacnf_fast.backends.cuda import SiteModel
 from lacnf_fast.backends.gpu_slice import SliceJob
 
 MOST_ON_CHIP: int

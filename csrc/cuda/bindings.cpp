@@ -1,5 +1,5 @@
 // Tensors arrive as Python objects and only their data_ptr() is read, so the module does not link PyTorch.
-// The back ends in lacnf_fast/backends/cuda_*.py allocate every one of them.
+// lacnf_fast/backends/cuda.py allocates every one of them.
 #include <pybind11/pybind11.h>
 
 #include "cuda/engine.h"

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+# They import Triton, which the site flow's back end does not need.
+__lazy_modules__ = [f"lacnf_fast.kernels.{name}" for name in ("couplings", "features", "launch", "tiles", "totals")]
+
+from collections.abc import Iterator
 from math import ceil
 
 import torch
@@ -40,8 +44,7 @@ class SliceModel:
 class SliceJob:
     """The buffers and launches that turn n samples of noise into fields, or the reverse.
 
-    A driver fills `given`, copies it to `x` and zeroes `log_det`. For each t it runs `features`, unless t is 0, and
-    `couplings`. Then `totals`, with t = T, leaves `results`.
+    A driver fills `given`, copies it to `x` and zeroes `log_det`. The launches, in their `order`, leave `results`.
     """
 
     def __init__(self, model: SliceModel, n: int, inverse: bool, multiprocessors: int) -> None:
@@ -54,6 +57,7 @@ class SliceJob:
         noise = torch.empty_like(fields)
         self.given, self.x = (fields, noise) if inverse else (noise, fields)
         self.log_det = fields.new_empty(n, length, dtype=torch.float64)
+        self.scratch = fields.new_empty(programs * group * model.scratch_per_sample, dtype=model.operand)
         values = {
             **model.weights,
             **self.results,
@@ -68,9 +72,17 @@ class SliceJob:
             "noise": noise,
             "x": self.x,
             "log_det": self.log_det,
-            "scratch": fields.new_empty(programs * group * model.scratch_per_sample, dtype=model.operand),
+            "scratch": self.scratch,
         }
         self.launches = [Launch.bound(kernel, tiling, programs, values) for kernel in (features, couplings, totals)]
+
+    def order(self) -> Iterator[tuple[Launch, int]]:
+        """Each launch with its t, as `run_slices` of csrc/cuda/slice.cu queues them."""
+        (features, couplings, totals), times = self.launches, self.x.shape[1]
+        yield couplings, 0
+        for t in range(1, times):
+            yield from ((features, t), (couplings, t))
+        yield totals, times
 
 
 class GpuSliceBackend(GpuBackend):

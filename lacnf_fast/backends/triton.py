@@ -43,14 +43,10 @@ class ReplayedJob(SliceJob):
 
     def _launch(self) -> None:
         run = Launch.run if self.x.is_cuda else Launch.interpret
-        (features, couplings, totals), times = self.launches, self.x.shape[1]
         self.x.copy_(self.given)
         self.log_det.zero_()
-        for t in range(times):
-            if t:
-                run(features, t)
-            run(couplings, t)
-        run(totals, times)
+        for launch, t in self.order():
+            run(launch, t)
 
 
 class TritonBackend(GpuSliceBackend):
