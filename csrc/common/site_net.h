@@ -6,9 +6,9 @@
 
 namespace lacnf {
 
-template <int Width, int Heads, int Stages, int Act>
+template <int Width>
 struct SiteNet {
-  static constexpr int kWidth = Width, kHeads = Heads, kStages = Stages, kAct = Act;
+  static constexpr int kWidth = Width, kHeads = Width < 4 ? 2 : Width / 2, kStages = 3;
 
   // Offsets into a row.
   static constexpr int kQuartic = 0;
@@ -28,7 +28,10 @@ struct SiteNet {
 template <class Body>
 auto with_site_net(int width, Body body) {
   switch (width) {
-#include "common/site_nets.inc"
+    case 2: return body(SiteNet<2>{});
+    case 3: return body(SiteNet<3>{});
+    case 4: return body(SiteNet<4>{});
+    case 6: return body(SiteNet<6>{});
   }
   throw std::invalid_argument("the site kernels are not built for this width");
 }
@@ -52,22 +55,19 @@ struct Conditional {
         gate[j] = fmadd(even[i], splat<F>(w[Net::mix(j, i) + 1]), gate[j]);
       }
       input[j] = j ? sum[j] * gate[j] : sum[j];
-      if constexpr (Net::kAct) {
-        const F c = minimum(maximum(input[j], splat<F>(-1.0f)), splat<F>(1.0f));
-        odd[j] = c * fmadd(c * c, splat<F>(-0.5f), splat<F>(1.5f));
-      } else {
-        odd[j] = input[j] * inverse_root(fmadd(input[j], input[j], splat<F>(1.0f)));
-      }
+      odd[j] = minimum(maximum(input[j], splat<F>(-1.0f)), splat<F>(1.0f));
       even[j] = odd[j] * odd[j];
     }
   }
 
+  // The odd values that the shifts are made of: the last units' outputs, and the very last one's input.
+  LACNF_INLINE F head(int h) const { return h < kHeads ? odd[kWidth - kHeads + h] : input[kWidth - 1]; }
+
   // Shift 0 comes before the first stage, and shift i + 1 after stage i.
   LACNF_INLINE F shift(const float* w, int i) const {
-    F total = odd[kWidth - kHeads] * w[Net::shift(0, i)];
+    F total = head(kHeads) * w[Net::shift(kHeads, i)];
     LACNF_UNROLL
-    for (int h = 1; h <= kHeads; ++h)
-      total = fmadd(h < kHeads ? odd[kWidth - kHeads + h] : input[kWidth - 1], splat<F>(w[Net::shift(h, i)]), total);
+    for (int h = 0; h < kHeads; ++h) total = fmadd(head(h), splat<F>(w[Net::shift(h, i)]), total);
     return total;
   }
 
@@ -128,7 +128,7 @@ LACNF_INLINE F transform(const Conditional<Net, F>& net, const float* w, F x, F&
       below = step ? below * stage.factor : stage.factor;
     }
   }
-  half_slope = kDraw && kStages == 1 ? above : above / below;
+  half_slope = above / below;
   return x;
 }
 

@@ -57,14 +57,17 @@ template <class Net, class F>
 struct SiteCursor {
   int update = 0, tap = 0, link = 0;
 
-  // Advances the running sums, then weighs the site's taps.
   template <class Lanes>
-  LACNF_INLINE void gather(const SiteProgram& program, SiteProgram::Site site, const float* w, Lanes& lanes,
-                           F (&sum)[Net::kWidth]) {
+  LACNF_INLINE void advance_sums(const SiteProgram& program, SiteProgram::Site site, Lanes& lanes) {
     for (; update < site.updates_end; ++update) {
       const SiteProgram::Update step = program.updates[update];
       lanes.store(step.to, fmadd(lanes.load(step.b), splat<F>(step.c), lanes.load(step.a)));
     }
+  }
+
+  template <class Lanes>
+  LACNF_INLINE void weigh_taps(const SiteProgram& program, SiteProgram::Site site, const float* w, Lanes& lanes,
+                               F (&sum)[Net::kWidth]) {
     LACNF_UNROLL
     for (int j = 0; j < Net::kWidth; ++j) sum[j] = F{};
     for (; tap < site.taps_end; ++tap) {
@@ -104,7 +107,8 @@ LACNF_INLINE SiteTotals<F> walk(const SiteProgram& program, Lanes& lanes) {
       const float* w = program.table + int64_t(k) * program.row;
       const F given = lanes.input(k);
       Conditional<Net, F> net;
-      cursor.gather(program, site, w, lanes, net.sum);
+      cursor.advance_sums(program, site, lanes);
+      cursor.weigh_taps(program, site, w, lanes, net.sum);
       net.evaluate(w);
       F half_slope;
       const F made = transform<kDraw>(net, w, given, half_slope);

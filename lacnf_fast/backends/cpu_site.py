@@ -18,7 +18,7 @@ class CpuSiteBackend(Backend):
         self.lattice, self.threads = lattice, threads
         program = compile_program(flow.taps(lattice.shape, lattice.periodic))
         with torch.no_grad():
-            self.model = flow.code, program, flow.table(lattice).to("cpu", torch.float32).numpy()
+            self.model = flow.width, program, flow.table(lattice).to("cpu", torch.float32).numpy()
 
     def draw(self, key: int, first: int, out: Draws) -> None:
         isa = native.instruction_set()

@@ -53,28 +53,24 @@ class _Graph:
             sums.append(self.add(value, c, sums[-1]))
         return np.stack(sums[1:], -1)
 
-    def smooth(self, values: ndarray, decay: float) -> ndarray:
-        """The mean of values[..., i + k] over all integers k with weights decay^|k|, the last axis being periodic."""
-        values, sides = self.add(0 * values, (1 - decay) / (1 + decay), values), []
-        for line in (values, values[..., ::-1]):
-            lap = self.running(line, decay)[..., -1]
-            sides.append(self.running(line, decay, self.add(0 * lap, 1 / (1 - decay ** line.shape[-1]), lap)))
-        return self.add(sides[0], decay, np.roll(sides[1][..., ::-1], -1, -1))
+    def smooth(self, values: ndarray, decay: ndarray) -> ndarray:
+        """The mean of values[..., i + k] over all integers k with weights decay[...]^|k|, the last axis being periodic."""
+        values = self.add(0 * values, ((1 - decay) / (1 + decay))[..., None], values)
+        lines = np.stack([values, values[..., ::-1]])
+        lap = self.running(lines, decay)[..., -1]
+        left, right = self.running(lines, decay, self.add(0 * lap, 1 / (1 - decay ** values.shape[-1]), lap))
+        return self.add(left, decay[..., None], np.roll(right[..., ::-1], -1, -1))
 
 
 def _padded(line: ndarray, before: int, after: int) -> ndarray:
     return np.pad(line, [(0, 0)] * (line.ndim - 1) + [(before, after)])
 
 
-def _near(taps: Taps, current: ndarray, previous: ndarray) -> list[ndarray]:
-    where = np.indices(taps.space).reshape(len(taps.space), prod(taps.space))
-    columns = []
-    for offset in taps.offsets:
-        target = where + np.array(offset, int)[:, None]
-        inside = taps.periodic | ((target >= 0) & (target < np.array(taps.space, int)[:, None])).all(0)
-        flat = np.ravel_multi_index(tuple(target), taps.space, mode="wrap") if taps.space else np.zeros(1, int)
-        columns.append(np.where(flat < np.arange(len(flat)), current[:, flat], previous[:, flat]) * inside)
-    return columns
+def _single(sites: ndarray, current: ndarray, previous: ndarray) -> list[ndarray]:
+    """The frontier at the sites [site, tap], where those are not −1."""
+    return [
+        np.where(read < np.arange(len(read)), current[:, read], previous[:, read]) * (read >= 0) for read in sites.T
+    ]
 
 
 def _tails(graph: _Graph, taps: Taps, current: ndarray, previous: ndarray) -> list[ndarray]:
@@ -100,15 +96,16 @@ def _tails(graph: _Graph, taps: Taps, current: ndarray, previous: ndarray) -> li
     return columns
 
 
-def _spreads(graph: _Graph, taps: Taps, first: ndarray) -> list[ndarray]:
-    decays, which = np.unique(taps.spread_decays, return_inverse=True)
-    copies = []
-    for decay in decays:
-        smooth = first.reshape(taps.space)
-        for _ in taps.space:
-            smooth = graph.smooth(np.moveaxis(smooth, 0, -1), decay)
-        copies.append(smooth.ravel())
-    return list(np.stack(copies)[which.reshape(taps.spread_decays.shape).T])
+def _blurs(graph: _Graph, taps: Taps, first: ndarray) -> list[ndarray]:
+    decays = np.unique(np.concatenate([blur.decay[blur.read] for blur in taps.blurs]))
+    copies = np.broadcast_to(first.reshape(taps.space), (len(decays), *taps.space))
+    for _ in taps.space:
+        copies = graph.smooth(np.moveaxis(copies, 1, -1), decays.reshape(-1, *[1] * (copies.ndim - 2)))
+    copies = copies.reshape(len(decays), -1)
+    return [
+        copies[decays.searchsorted(decay * read)[:, None], taps.site_at(taps.where + offset[:, None])] * read[:, None]
+        for decay, offset, read in taps.blurs
+    ]
 
 
 def _links(taps: Taps, phi: ndarray) -> ndarray:
@@ -143,11 +140,11 @@ def compile_program(taps: Taps, share_slots: bool = True) -> SiteProgram:
     graph = _Graph(n)
     phi = 1 + site.reshape(taps.shape[0], -1)
     previous, first = np.concatenate([0 * phi[:1], phi[:-1]]), phi[:1]
-    columns = _near(taps, phi, previous) + _tails(graph, taps, phi, previous)
+    columns = _single(taps.near, phi, previous) + _tails(graph, taps, phi, previous)
     if taps.periodic:
-        spread, closing = (mask[:, None] for mask in taps.reads_first)
-        columns += [spread * column for column in _spreads(graph, taps, first)]
-        columns += [closing * column for column in _near(taps, first, first) + _tails(graph, taps, first, first)]
+        closing = _single(taps.near, first, first) + _tails(graph, taps, first, first)
+        columns += _blurs(graph, taps, first) + _single(taps.seams, phi, previous)
+        columns += [column * taps.closing[:, None] for column in closing]
     reads, links = np.stack(columns, -1).reshape(n, -1), _links(taps, phi)
 
     # Each update runs just before the first site that needs it, and those that none needs are dropped.

@@ -13,6 +13,8 @@ from lacnf_fast.flows.base import Flow, log_normal
 from lacnf_fast.flows.site_taps import Taps
 from lacnf_fast.lattice import Lattice
 
+WIDTHS = (2, 3, 4, 6)  # those that csrc/common/site_net.h is built for
+STAGES = 3  # root, unroot, root
 MAX_SITES = 2**18  # the table takes about 1 kB a site, and no flow is accepted on larger lattices
 
 
@@ -49,12 +51,14 @@ def reduced_couplings(lattice: Lattice) -> tuple[float, float]:
 
 @lru_cache(maxsize=256)
 def hyper_inputs(lattice: Lattice) -> Tensor:
-    """[N, 13 d + 3]: how far each site is from the edges, the size of the lattice, and the theory."""
+    """[N, 19 d + 5]: how far each site is from the edges, the size of the lattice, and the theory."""
     columns = []
     for x, n in zip(np.indices(lattice.shape).reshape(lattice.ndim, -1), lattice.shape, strict=True):
         for d in (x, n - 1 - x):
-            columns += [d == 0, d == 1, d == 2, 2 / (2 + d), np.exp(-d / 8)]
+            columns += [*(d == k for k in range(6)), 2 / (2 + d), np.exp(-d / 8)]
         columns += [x >= n // 2, 2 * (x + 0.5) / n - 1, log(n / 20)]
+    octave = np.log2(lattice.shape[0] - np.arange(lattice.sites) // prod(lattice.shape[1:]))
+    columns += [octave % 1, np.floor(octave) / 2 - 1]  # the steps in which the first slice's blur widens
     columns += [*reduced_couplings(lattice), not lattice.periodic]
     return torch.from_numpy(np.stack(np.broadcast_arrays(*columns), 1, dtype=np.float32))
 
@@ -64,7 +68,7 @@ class SiteFlow(Flow):
 
     Every unit has an odd and an even output and sees those of all units before it. Odd values become shifts and even
     ones coefficients, so q(−φ) = q(φ). Every site has its own weights, made by a hypernetwork of size `hidden` and
-    `rank` from its position and the couplings. `lengths` and `spreads` are those of `Taps`.
+    `rank` from its position and the couplings. `lengths` are those of the taps' tails.
     """
 
     kind = "site"
@@ -73,23 +77,22 @@ class SiteFlow(Flow):
     def __init__(
         self,
         ndim: int = 2,
-        width: int = 5,
+        width: int = 4,
         lengths: Sequence[float] = (1.2, 3.5, 12.0),
-        spreads: Sequence[float] = (1.0,),
-        hidden: int = 64,
+        hidden: int = 96,
         rank: int = 48,
-        heads: int = 3, stages: int = 3, act: int = 0,
     ) -> None:
         super().__init__()
         self.ndim, self.width = whole_number("ndim", ndim), whole_number("width", width, least=2)
         self.lengths = tuple(finite_number("a tail's length", length) for length in lengths)
-        self.spreads = tuple(finite_number("a spread", spread) for spread in spreads)
-        if min(self.lengths, default=0) <= 0 or min(self.spreads, default=0) <= 0:
-            raise InputError("lengths and spreads must each be one or more positive numbers")
+        if min(self.lengths, default=0) <= 0:
+            raise InputError("lengths must be one or more positive numbers")
         hidden, rank = whole_number("hidden", hidden), whole_number("rank", rank)
-        self.config = dict(ndim=ndim, width=width, lengths=lengths, spreads=spreads, hidden=hidden, rank=rank, heads=heads, stages=stages, act=act)
-        self.heads, self.stages, self.act = heads, stages, act
-        self.code = width if (heads, stages, act) == (3, 3, 0) else width * 1000 + heads * 100 + stages * 10 + act
+        if self.width not in WIDTHS:
+            raise InputError(f"a site flow's width must be one of {', '.join(map(str, WIDTHS))}, not {width}")
+        self.config = dict(ndim=self.ndim, width=self.width, lengths=list(self.lengths), hidden=hidden, rank=rank)
+        ndim, width, stages = self.ndim, self.width, STAGES
+        self.heads = heads = max(2, width // 2)  # this many of the last units feed the transform
         pairs = width * (width - 1) // 2
         # A site's row of the table, in the order of `SiteNet` in csrc/common/site_net.h.
         self.layout = {
@@ -99,10 +102,10 @@ class SiteFlow(Flow):
             "mix": (pairs, 2),
             "shift": (heads + 1, stages + 1),
             "scale": (heads, stages),
-            "tap": (self.taps((2,) * ndim, True).count, width),
+            "tap": (len(self.taps((2,) * ndim, True).gains), width),
         }
         self.sizes = [prod(shape) for shape in self.layout.values()]
-        self.hyper = nn.Sequential(nn.Linear(13 * ndim + 3, hidden), nn.SiLU(), nn.Linear(hidden, rank), nn.SiLU())
+        self.hyper = nn.Sequential(nn.Linear(19 * ndim + 5, hidden), nn.SiLU(), nn.Linear(hidden, rank), nn.SiLU())
         self.delta = nn.Parameter(torch.zeros(rank, sum(self.sizes)))
         self.base = nn.Parameter(torch.zeros(sum(self.sizes)))
         with torch.no_grad():
@@ -113,16 +116,18 @@ class SiteFlow(Flow):
             start["bias"][0] = 0.45
             start["mix"].normal_(0, 0.1)
             start["shift"][-1, 0] = 0.3
-            start["tap"][: len(start["tap"]) // 2].normal_(0, 0.12)
+            start["tap"][: 2 * ndim + 1].normal_(0, 0.12)
 
     def check(self, lattice: Lattice) -> None:
         if lattice.ndim != self.ndim:
             raise InputError(f"this site flow is for {self.ndim} dimensions, and the lattice has {lattice.ndim}")
         if lattice.sites > MAX_SITES:
-            raise InputError(f"the site flow is limited to {MAX_SITES} sites, not {lattice.sites}; use method 'cluster'")
+            raise InputError(
+                f"the site flow is limited to {MAX_SITES} sites, not {lattice.sites}; use method 'cluster'"
+            )
 
     def taps(self, shape: tuple[int, ...], periodic: bool) -> Taps:
-        return _cached_taps(shape, periodic, self.lengths, self.spreads)
+        return _cached_taps(shape, periodic, self.lengths)
 
     def parts(self, table: Tensor) -> dict[str, Tensor]:
         """Views of the named parts of rows [..., row]."""
@@ -132,12 +137,12 @@ class SiteFlow(Flow):
     def table(self, lattice: Lattice) -> Tensor:
         """[N, row]: the cached conditional features, which are every site's own weights in the field's own units."""
         code, units = self.hyper(hyper_inputs(lattice).to(self.base)), self._units(lattice)
-        positive, plain = (slice(None, 2 * self.stages), slice(2 * self.stages, None))
+        positive, plain = (slice(None, 2 * STAGES), slice(2 * STAGES, None))
         logs = torch.addmm(self.base[positive], code, self.delta[:, positive], alpha=0.3).clamp(-12, 12)
         rest = torch.addmm(self.base[plain] * units[plain], code, self.delta[:, plain] * units[plain], alpha=0.3)
-        # Far out, z² = (c₀ c₂ … / c₁ …) φ⁴. Below 2λ, q's tails are no lighter than p's, so the weights are bounded.
+        # Far out, z² = (c₀ c₂ / c₁) φ⁴. Below 2λ, q's tails are no lighter than p's, so the weights are bounded.
         share, others = logs.split([1, logs.shape[1] - 1], 1)
-        first = nn.functional.logsigmoid(share) + (others[:, :self.stages-1:2] - others[:, 1:self.stages-1:2]).sum(1, keepdim=True)
+        first = nn.functional.logsigmoid(share) + others[:, :1] - others[:, 1:2]
         return torch.cat([torch.cat([first, others], 1).exp() * units[positive], rest], 1)
 
     def _units(self, lattice: Lattice) -> Tensor:
@@ -161,11 +166,7 @@ class SiteFlow(Flow):
                 weights = next(mix)
                 y, gate = y + weights[:, 0] * earlier_odd, gate + weights[:, 1] * earlier_even
             y = y * gate
-            if self.act:
-                c = y.clamp(-1, 1)
-                odd.append(c * (1.5 - 0.5 * c * c))
-            else:
-                odd.append(y * torch.rsqrt(1 + y * y))
+            odd.append(y.clamp(-1, 1))
             even.append(odd[-1] ** 2)
         shift = torch.einsum("hns,shi->ins", torch.stack([*odd[-self.heads :], y]), w["shift"])
         scale = torch.einsum("hns,shi->ins", torch.stack(even[-self.heads :]), w["scale"]) + w["bias"].T[:, None]
@@ -174,10 +175,10 @@ class SiteFlow(Flow):
     def log_prob(self, lattice: Lattice, phi: Tensor) -> Tensor:
         taps, slices = self.taps(lattice.shape, lattice.periodic), phi.reshape(len(phi), lattice.shape[0], -1)
         previous = nn.functional.pad(slices[:, :-1], (0, 0, 1, 0))
-        read = torch.cat([taps.of_frontier(slices, previous), taps.of_first(slices[:, 0])], 3).flatten(1, 2)
+        read = taps.read(slices, previous, *taps.of_first(slices[:, 0]), slice(None)).flatten(1, 2)
         shift, b, c = self.conditional(self.parts(self.table(lattice)), read)
         z, slope = phi.flatten(1) - shift[0], torch.ones(())
-        for i in range(self.stages):
+        for i in range(STAGES):
             z, stage_slope = (unroot if i % 2 else root)(z, b[i], c[i])
             z, slope = z - shift[i + 1], slope * stage_slope
         return log_normal(z) + slope.log().sum(1, dtype=torch.float64)
@@ -188,14 +189,14 @@ class SiteFlow(Flow):
         log_q = log_normal(noise)
         for t in range(z.shape[1]):
             if t < 2:
-                first = taps.of_first(slices[t])
+                blurs, closing = taps.of_first(slices[t])
             current = slices[0]
             for x in range(z.shape[2]):
                 here = slice(x, x + 1)
-                read = torch.cat([taps.of_frontier(current, slices[-1], here), first[:, t, here]], 2)
+                read = taps.read(current, slices[-1], blurs[:, t], closing[:, t], here)
                 shift, b, c = self.conditional(self.parts(table[t, here]), read)
                 y = z[:, t, here]
-                for i in reversed(range(self.stages)):
+                for i in reversed(range(STAGES)):
                     y, stage_slope = (root if i % 2 else unroot)(y + shift[i + 1], b[i], c[i])
                     log_q = log_q - stage_slope[:, 0].log()
                 current = current.slice_scatter(y + shift[0], 1, x, x + 1)

@@ -4,8 +4,12 @@ The *frontier* is the current slice where it is drawn, and the previous slice el
 
     near      the frontier within two steps, one by one
     tails     the frontier farther off, along each spatial axis and on each side, with exponential weights
-    spreads   the first slice, averaged over about its distance in time (periodic lattices, from t = 1 on)
-    closing   near and tails again, of the first slice (periodic lattices, on the last slices only)
+
+and on a periodic lattice, where that is close enough to matter:
+
+    blurs     the first slice, averaged over about its distance in time, at the site and around it
+    seams     the start of the current line along each spatial axis, as the line closes in on it
+    closing   near and tails again, of the first slice
 """
 
 from dataclasses import dataclass
@@ -16,10 +20,15 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy import ndarray
 from torch import Tensor
 
+# These define the model: stored weights mean something else under other values.
 NEAR = 2
 CLOSING_SLICES = 3
+SEAM_REACH = 8
+BLUR_REACH = (7, 15)  # the distances in time up to which the outer and the inner blurs around a site are read
+BLUR_LENGTHS = (0.4, 1.6)  # of the narrow and the wide blur, per unit of distance in time
 
 
 class Tail(NamedTuple):
@@ -35,21 +44,47 @@ class Tail(NamedTuple):
     wrap: int
 
 
+class Blur(NamedTuple):
+    """The first slice under a periodic kernel decay^|distance| of unit sum, read at an offset. Arrays are by slice."""
+
+    decay: ndarray  # [T]
+    offset: ndarray  # [T, axis]
+    read: ndarray  # [T], bool
+
+
 @dataclass(frozen=True)
 class Taps:
     shape: tuple[int, ...]
     periodic: bool
     lengths: tuple[float, ...]  # of the tails, in sites
-    spreads: tuple[float, ...]  # of the first slice's smoothing, per unit of distance in time
 
     @property
     def space(self) -> tuple[int, ...]:
         return self.shape[1:]
 
     @cached_property
-    def offsets(self) -> list[tuple[int, ...]]:
-        steps = product(range(-NEAR, NEAR + 1), repeat=len(self.space))
-        return [step for step in steps if sum(map(abs, step)) <= NEAR]
+    def where(self) -> ndarray:
+        """[site, axis]: the coordinates of a slice's sites."""
+        return np.indices(self.space).reshape(len(self.space), prod(self.space)).T
+
+    def site_at(self, where: ndarray) -> ndarray:
+        """Coordinates [..., axis], which wrap around → sites [...]."""
+        strides = np.array([prod(self.space[axis + 1 :]) for axis in range(len(self.space))], int)
+        return where % np.array(self.space, int) @ strides
+
+    @cached_property
+    def offsets(self) -> ndarray:
+        """[near tap, axis], the nearest first."""
+        steps = np.array(list(product(range(-NEAR, NEAR + 1), repeat=len(self.space))), int)
+        distance = abs(steps).sum(1)
+        return steps[distance.argsort(kind="stable")[: np.count_nonzero(distance <= NEAR)]]
+
+    @cached_property
+    def near(self) -> ndarray:
+        """[site, near tap]: the site that is read, or −1 past an open edge."""
+        target = self.where[:, None] + self.offsets
+        inside = ((target >= 0) & (target < np.array(self.space, int))).all(2)
+        return np.where(inside | self.periodic, self.site_at(target), -1)
 
     @cached_property
     def tails(self) -> list[Tail]:
@@ -61,72 +96,82 @@ class Taps:
             for length in self.lengths
         ]
 
-    @property
-    def count(self) -> int:
-        return 2 * (len(self.offsets) + 2 * len(self.tails)) + len(self.spreads)
+    @cached_property
+    def seams(self) -> ndarray:
+        """[site, axis]: the site of the current slice that is read, or −1."""
+        gap = np.array(self.space, int) - self.where
+        start = self.site_at(self.where[:, None] * (1 - np.eye(len(self.space), dtype=int)))
+        return np.where(self.periodic & (self.where > NEAR) & (gap > NEAR) & (gap <= SEAM_REACH), start, -1)
 
     @cached_property
-    def spread_decays(self) -> np.ndarray:
-        """[T, spreads]. Distances are rounded down to powers of two, so that slices share their smoothed copies."""
+    def closing(self) -> ndarray:
+        """[T], bool: the slices that have closing taps."""
+        return self.periodic & (np.arange(self.shape[0]) >= max(1, self.shape[0] - CLOSING_SLICES))
+
+    @cached_property
+    def blurs(self) -> list[Blur]:
         distance = np.arange(self.shape[0], 0, -1)
-        return np.exp(-1 / np.outer(2 ** np.floor(np.log2(distance)), self.spreads))
+        octave = 2 ** np.floor(np.log2(distance))  # slices within an octave share their blurred copies
+        narrow, wide = (np.exp(-1 / (length * octave)) for length in BLUR_LENGTHS)
+        stride, read = (distance[:, None] + 1) // 2, self.periodic & (distance < self.shape[0])
+        centre, *around = self.offsets
+        return [
+            Blur(narrow, stride * centre, read & ~self.closing),
+            *(
+                Blur(narrow, stride * offset, read & ~self.closing & (distance <= BLUR_REACH[-abs(offset).sum()]))
+                for offset in around
+            ),
+            Blur(wide, stride * centre, read & (distance <= BLUR_REACH[-1])),
+        ]
 
     @cached_property
-    def reads_first(self) -> tuple[np.ndarray, np.ndarray]:
-        """Two masks [T]: the slices that have spreads, and those that have closing taps."""
-        t = np.arange(self.shape[0])
-        spread = (t > 0) & self.periodic
-        return spread, spread & (t >= self.shape[0] - CLOSING_SLICES)
-
-    @property
-    def gains(self) -> np.ndarray:
-        """[count]: factors that bring the taps of a nearly critical field to about the size of the field."""
+    def gains(self) -> ndarray:
+        """[tap]: factors that bring the taps of a nearly critical field to about the size of the field."""
         sizes = [
             prod(self.space[axis + 1 :]) * (1 - decay ** (self.space[axis] / 2)) / (1 - decay)
             for axis, decay, _, _ in self.tails
         ]
-        row = np.r_[np.ones(len(self.offsets)), np.repeat(sizes, 2) ** -0.75]
-        return np.r_[row, np.ones(len(self.spreads)), row]
+        frontier = np.r_[np.ones(len(self.offsets)), np.repeat(sizes, 2) ** -0.75]
+        return np.r_[frontier, np.ones(len(self.blurs) + len(self.space)), frontier]
 
     @cached_property
-    def matrices(self) -> tuple[Tensor, Tensor]:
-        """Two of [site, tap, site′] within a slice: the weights of the current and the previous slice in near and tails."""
-        sites = prod(self.space)
-        where = np.indices(self.space).reshape(len(self.space), sites).T
-        x, y = where[:, None], where[None, :]
-        drawn = np.tri(sites, k=-1, dtype=bool)
-        current, previous = [], []
-        for offset in self.offsets:
-            gap = x + np.array(offset, int) - y
-            hit = ((gap % np.array(self.space, int) if self.periodic else gap) == 0).all(2)
-            current.append(hit & drawn)
-            previous.append(hit & ~drawn)
+    def matrices(self) -> Tensor:
+        """[site, tap, 2 site′]: the weights, in near and tails, of the current and then of the previous slice."""
+        hit = self.near.T[:, :, None] == np.arange(len(self.where))
+        drawn = np.tri(len(self.where), k=-1, dtype=bool)
+        current, previous = list(hit & drawn), list(hit & ~drawn)
+        x, y = self.where[:, None], self.where[None, :]
         for axis, decay, start, wrap in self.tails:
             n, here, there = self.space[axis], x[..., axis], y[..., axis]
             in_line = (x[..., :axis] == y[..., :axis]).all(2)
-            for slices, distance, reached in (
+            for weights, distance, reached in (
                 (current, here - there, True),
                 (previous, here - there + n, there >= n - wrap),
                 (current, there + n - here, (there < wrap) & (here >= n // 2)),
                 (previous, there - here, True),
             ):
-                slices.append(in_line * reached * (distance >= start) * decay ** abs(distance - start))
-        return torch.from_numpy(np.stack(current, 1)).double(), torch.from_numpy(np.stack(previous, 1)).double()
+                weights.append(in_line * reached * (distance >= start) * decay ** abs(distance - start))
+        return torch.from_numpy(np.concatenate([np.stack(current, 1), np.stack(previous, 1)], 2, dtype=float))
 
-    def of_frontier(self, current: Tensor, previous: Tensor, sites: slice = slice(None)) -> Tensor:
-        """Flat slices [..., site′] → near and tails, [..., site, tap]."""
-        matrices = torch.cat([matrix[sites] for matrix in self.matrices], 2).to(current)
-        return torch.einsum("...y,xky->...xk", torch.cat([current, previous], -1), matrices)
+    def of_first(self, first: Tensor) -> tuple[Tensor, Tensor]:
+        """The flat first slice [n, site] → blurs and closing taps, each [n, T, site, tap]."""
+        blurs = []
+        for decay, offset, read in self.blurs:
+            field = first.view(-1, 1, *self.space).expand(-1, len(decay), *self.space)
+            for axis, n in enumerate(self.space):  # each axis is blurred in front, and put back last
+                gap = (np.arange(n)[:, None] + offset[:, axis, None, None] - np.arange(n)) % n
+                kernel = decay[:, None, None] ** gap + decay[:, None, None] ** (n - gap)
+                kernel = torch.from_numpy(kernel / kernel.sum(2, keepdims=True)).to(first)
+                field = torch.einsum("txy,nty...->nt...x", kernel, field)
+            blurs.append(field.reshape(len(first), len(decay), -1) * torch.from_numpy(read).to(first)[:, None])
+        closing = torch.einsum("ny,xky->nxk", torch.cat([first, first], 1), self.matrices.to(first))
+        return torch.stack(blurs, 3), closing[:, None] * torch.from_numpy(self.closing).to(first)[:, None, None]
 
-    def of_first(self, first: Tensor) -> Tensor:
-        """The flat first slice [n, site′] → spreads and closing taps, [n, T, site, tap]."""
-        decay = torch.from_numpy(self.spread_decays).to(first)[..., None, None]
-        smooth = first.view(-1, 1, 1, *self.space).expand(-1, *decay.shape[:2], *self.space)
-        for n in self.space:  # the first spatial axis is smoothed, then moved to the end
-            gap = (torch.arange(n)[:, None] - torch.arange(n)).to(first) % n
-            kernel = decay**gap + decay ** (n - gap)
-            kernel = kernel / kernel.sum(3, keepdim=True)
-            smooth = torch.einsum("tkxy,ntky...->ntk...x", kernel, smooth)
-        spreads = smooth.reshape(len(first), *decay.shape[:2], -1).transpose(2, 3)
-        spread, closing = (torch.from_numpy(mask).to(first)[:, None, None] for mask in self.reads_first)
-        return torch.cat([spread * spreads, closing * self.of_frontier(first, first)[:, None]], 3)
+    def read(self, current: Tensor, previous: Tensor, blurs: Tensor, closing: Tensor, sites: slice) -> Tensor:
+        """Flat slices [..., site], and `of_first` for them → all taps of some sites, [..., site, tap]."""
+        both = torch.cat([current, previous], -1)
+        frontier = torch.einsum("...y,xky->...xk", both, self.matrices[sites].to(current))
+        seams = torch.from_numpy(self.seams[sites]).to(current.device)
+        return torch.cat(
+            [frontier, blurs[..., sites, :], current[..., seams] * (seams >= 0), closing[..., sites, :]], -1
+        )

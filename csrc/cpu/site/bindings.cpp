@@ -58,18 +58,15 @@ PYBIND11_MODULE(_site, m) {
   });
 
   m.def("gradient", [](const std::string& isa, int width, py::object source, py::array table,
-                       std::array<double, 3> coefficients, py::array fields, py::array weights, py::array shards,
-                       Optional mismatch, Optional force) {
+                       std::array<double, 3> coefficients, float limit, py::array fields, py::array mismatch, py::array shards) {
     const SiteProgram program = view(source, table);
-    const int64_t n = weights.size(), count = shards.shape(0);
-    if (mismatch.has_value() != force.has_value()) throw std::invalid_argument("mismatch and force come together");
+    const int64_t n = mismatch.size(), count = shards.shape(0);
     const SiteGradient job{n,
                            count,
                            coefficients,
+                           limit,
                            buffer<const float>(fields, n * program.site_count, "fields"),
-                           buffer<const float>(weights, n, "weights"),
                            buffer<double>(mismatch, n, "mismatch"),
-                           buffer<float>(force, n * program.site_count, "force"),
                            buffer<float>(shards, count * table.size(), "shards")};
     run_native(count, [&](Team& team) {
       dispatch(parse_isa(isa), [&]<Isa I> { site_gradient<I>(program, width, job, team); });

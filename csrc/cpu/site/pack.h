@@ -8,6 +8,15 @@ namespace lacnf {
 template <class V, int N>
 struct Pack {
   V part[N];
+
+  // Copying vector by vector keeps GCC from moving whole packs through the stack.
+  Pack() = default;
+  LACNF_INLINE Pack(const Pack& other) { *this = other; }
+  LACNF_INLINE Pack& operator=(const Pack& other) {
+    LACNF_UNROLL
+    for (int i = 0; i < N; ++i) part[i] = other.part[i];
+    return *this;
+  }
 };
 
 template <class V, int N>

@@ -26,15 +26,13 @@ void site_draw(const SiteProgram&, int width, const SiteDraws&, Team&);
 template <Isa>
 void site_log_prob(const SiteProgram&, int width, int64_t n, const float* fields, double* log_q, Team&);
 
-// For training. The mismatch is log q + S, up to a constant.
 struct SiteGradient {
   int64_t n, shards;
   std::array<double, 3> coefficients;  // of the action
-  const float* fields;                 // [n][N]
-  const float* weights;                // [n]
-  double* mismatch;                    // [n], or null together with `force`
-  float* force;                        // [n][N]: the mismatch's gradient in the field
-  float* table;                        // [shards][N][row]: the gradient of the weighted sum of log q is added to these
+  float limit;                         // on the size of each site's pull
+  const float* fields;                 // [n][N], following p
+  double* mismatch;                    // [n]: log q + S, up to a constant
+  float* table;                        // [shards][N][row]: n times the gradient of KL(p | q) is added, spread over these
 };
 
 // The program must give every value a slot of its own.

@@ -1,1 +1,0 @@
-case 5: return body(SiteNet<5,3,3,0>{});
