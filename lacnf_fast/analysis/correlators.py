@@ -30,7 +30,7 @@ def power(lattice: Lattice, slices: np.ndarray) -> np.ndarray:
 
 def zero_momentum(lattice: Lattice, replicas: Sequence[Replica]) -> Estimate:
     """G̃(0, t) at t = 0 … T − 1."""
-    in_time = partial(_in_time, lattice)
+    in_time = partial(time_correlator, lattice)
     return estimate(_spectrum(lattice, replicas), lambda means: (in_time(means), in_time))
 
 
@@ -39,10 +39,10 @@ def effective_mass(lattice: Lattice, replicas: Sequence[Replica]) -> Estimate:
     _require_periodic(lattice, "the pole mass")
 
     def derive(means: np.ndarray) -> tuple[np.ndarray, Linear]:
-        mass, by_neighbour, by_centre = _mass(_in_time(lattice, means))
+        mass, by_neighbour, by_centre = _mass(time_correlator(lattice, means))
 
         def linear(delta: np.ndarray) -> np.ndarray:
-            change = _in_time(lattice, delta)
+            change = time_correlator(lattice, delta)
             return by_neighbour * _neighbours(change) + by_centre * change
 
         return mass, linear
@@ -55,14 +55,14 @@ def effective_mass(lattice: Lattice, replicas: Sequence[Replica]) -> Estimate:
 def summaries(lattice: Lattice, spectrum: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From the mean of `power`: m_p L, ξ and G̃(0, T/2), with their gradients [3, len(spectrum)]."""
     extent, last = lattice.shape[0], lattice.shape[-1]
-    correlator = _in_time(lattice, spectrum)
+    correlator = time_correlator(lattice, spectrum)
     mass, by_neighbour, by_centre = _mass(correlator)
     plateau = (np.arange(extent) >= 2) & (np.arange(extent) <= extent - 2)
     by_time = np.zeros((2, extent))
     by_time[0] = _neighbours(np.where(plateau, by_neighbour, 0)) + np.where(plateau, by_centre, 0)
     by_time[0] *= last / plateau.sum()
     by_time[1, extent // 2] = 1
-    # The transpose of `_in_time`: every frequency but 0 and π stands for two.
+    # The transpose of `time_correlator`: every frequency but 0 and π stands for two.
     twice = np.where(2 * np.arange(len(spectrum)) % extent == 0, 1, 2)
     by_mass, by_middle = np.fft.rfft(by_time).real * twice / lattice.sites
 
@@ -118,7 +118,8 @@ def _period(lattice: Lattice) -> int:
     return lattice.shape[0] * (1 if lattice.periodic else 2)
 
 
-def _in_time(lattice: Lattice, spectrum: np.ndarray) -> np.ndarray:
+def time_correlator(lattice: Lattice, spectrum: np.ndarray) -> np.ndarray:
+    """`power` [..., ω] → G̃(0, t) [..., T]"""
     extent = lattice.shape[0]
     return np.fft.irfft(spectrum, _period(lattice))[..., :extent] * (extent / lattice.sites)
 

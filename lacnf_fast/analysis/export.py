@@ -59,7 +59,7 @@ def to_pyerrors(run: Run) -> dict[str, Any]:
         found["log_z"] = np.log(obs(np.exp(run.series["log_w"] - log_z), scale)) + log_z
     lattice = run.lattice
     pairs = by_chain(
-        run.replicas, lambda block: correlators._in_time(lattice, correlators.power(lattice, block["slices"]))
+        run.replicas, lambda block: correlators.time_correlator(lattice, correlators.power(lattice, block["slices"]))
     )
     found.setdefault("correlator", pyerrors.Corr(list(obs(pairs, scale))))
     for name in found.keys() & {"binder", "log_z"}:
