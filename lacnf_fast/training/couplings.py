@@ -100,8 +100,10 @@ def soap_by_layer(parameters: list[Tensor], lr: float) -> torch.optim.Optimizer:
     return optimizer
 
 
-def fast_recipe(batch_norm: bool = False) -> Recipe:
+def fast_recipe(kind: str, batch_norm: bool = False) -> Recipe:
     recipe = Recipe(likelihood, lr=2e-2, batch_sites=2048, steps=5000, optimizer=soap_by_layer, probe_sites=2**16)
+    if kind == "checkerboard":  # probed by PyTorch, which is slow
+        return replace(recipe, probe_sites=2**14, probe_lattices=2)
     return replace(recipe, min_batch=BATCH_NORM_SAMPLES, probe_lattices=2) if batch_norm else recipe
 
 

@@ -145,7 +145,7 @@ def _recipe(name: str | Recipe, kind: str, config: dict[str, Any], lr: float | N
     elif kind == "site":
         recipe = import_module("lacnf_fast.training.site").RECIPE
     else:
-        recipe = couplings.fast_recipe(config.get("batch_norm", False))
+        recipe = couplings.fast_recipe(kind, config.get("batch_norm", False))
     if batch_sites is not None:
         fewest = 2 if recipe.from_noise else recipe.min_batch
         recipe = replace(recipe, batch_sites=whole_number("batch_sites", batch_sites), min_batch=fewest)

@@ -58,7 +58,7 @@ def faulty(fault):
     def loss(flow, *batch):
         return fault(next(steps), flow) * couplings.likelihood(flow, *batch)
 
-    return replace(couplings.fast_recipe(), loss=loss, probe_sites=4096)
+    return replace(couplings.fast_recipe("checkerboard"), loss=loss, probe_sites=4096)
 
 
 def test_a_nan_gradient_is_skipped():
