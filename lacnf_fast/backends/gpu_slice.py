@@ -90,7 +90,9 @@ class GpuSliceBackend(GpuBackend):
 
     def __init__(self, flow: SliceFlow, lattice: Lattice, device: torch.device, precision: str = "fp32") -> None:
         super().__init__(lattice, device, precision)
-        if reason := missing("triton"):
+        with self.selected():
+            reason = missing("triton")
+        if reason:
             raise InputError(f"the slice flow cannot run on backend '{self.name}' here: {reason}")
         self.multiply_adds = multiply_adds(flow.depth, flow.width, lattice.shape)
         plain = pack(flow, lattice)

@@ -3,11 +3,20 @@
 import re
 import shutil
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
+import torch
+import triton
+from gpu_checks import CPU, slice_flow
 from kernel_resources import CONFIGURATIONS, cuda_resources, triton_resources
+from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import JITFunction
 
-from lacnf_fast.kernels.tiling import SHARED_BYTES
+from lacnf_fast import Lattice
+from lacnf_fast.backends.gpu_slice import SliceJob, SliceModel
+from lacnf_fast.backends.slice_pack import pack
+from lacnf_fast.kernels.tiling import SHARED_BYTES, tiling_for
 
 MOST_STACK = 320  # bytes. The widest tiles park some addresses there, outside the inner loops.
 
@@ -38,6 +47,20 @@ def test_a_configuration_fits_and_runs_on_tensor_cores(compiled, configuration, 
         if kernel.stack:
             hot = [loop for loop in kernel.inner_loops() if "MMA" in loop]
             assert hot and not any(re.search(r"\b(LDL|STL)\b", loop) for loop in hot), name
+
+
+def test_compiling_on_demand_gives_the_same_code(monkeypatch):
+    """So the checks above hold for backend "triton" too, and no value of an argument, such as 1, compiles anew."""
+    target, run, made = GPUTarget("cuda", 90, 32), JITFunction.run, []
+    driver = SimpleNamespace(get_current_device=lambda: -1, get_current_stream=int, get_current_target=lambda: target)
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    monkeypatch.setattr(JITFunction, "run", lambda *args, **given: made.append(run(*args, **given | {"warmup": True})))
+
+    lattice = Lattice(16, lam=1)
+    model = SliceModel(pack(slice_flow(1, 2), lattice), lattice, tiling_for(2, "bf16"), torch.bfloat16, CPU)
+    for launch in SliceJob(model, 1, False, 1).launches:
+        launch.run(1)
+        assert made.pop().asm["ptx"] == launch.compiled(90).asm["ptx"]
 
 
 @pytest.mark.skipif(not (shutil.which("nvcc") or find_spec("lacnf_fast._cuda")), reason="no CUDA toolkit")
