@@ -1,7 +1,7 @@
 """Races the flow against the classical updates, on the line m_p L ≈ 4.
 
     python bench/race.py            # about 3 minutes on two cores; writes the results and the README's plot
-    python bench/race.py --quick    # about 20 seconds; prints only
+    python bench/race.py --quick    # under a minute; prints only
     python bench/race.py --replot   # draws the plot again from the results
 
 Every method runs through `FastSampler.run` with default settings, on the same threads, and with the plain estimator.
@@ -20,7 +20,7 @@ import typer
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from lacnf_fast import FastSampler, Lattice, machine, native, pretrained
+from lacnf_fast import FastSampler, Lattice, defaults, machine, native, pretrained
 from lacnf_fast.analysis.estimate import with_error
 from lacnf_fast.analysis.gamma import estimate_series
 from lacnf_fast.chains import tuning
@@ -52,6 +52,7 @@ class Entrant:
 
     def __init__(self, extent: int, name: str, threads: int, scale: float, model: str | None) -> None:
         self.name, lattice = name, Lattice(extent, LINE[extent])
+        model = model or defaults.shipped_for(lattice) or defaults.LARGE  # named, so that no run tunes its own
         self.sampler = FastSampler(lattice, model if name == "flow" else None, threads=threads, seed=1)
         n = 128
         while (pilot := self.run(n)).seconds < 0.02:
@@ -155,7 +156,9 @@ def draw(results: Entry) -> Figure:
     figure.supxlabel(
         f"$L \\times L$, $m^2 = -4$, $m_p L \\approx 4$.  {results['cpu']} ({results['instruction_set']}), "
         f"{results['threads']} thread{'s' * (results['threads'] > 1)} for every method.  "
-        "Plain estimators; training and tuning are left out.",
+        "Plain estimators; training and tuning are left out."
+        + "\nA missing point is a run that failed a health check."
+        * any(not e["sound"] for e in results["entries"]),
         fontsize="small",
     )
     return figure
@@ -180,7 +183,9 @@ def main(
     quick: Annotated[bool, typer.Option("--quick", help="Shorter runs up to L = 64; writes nothing.")] = False,
     replot: Annotated[bool, typer.Option("--replot", help="Only draw the stored results.")] = False,
     threads: Annotated[int | None, typer.Option(help="CPU threads (default: all).")] = None,
-    model: Annotated[str | None, typer.Option(help="The flow's model (default: as a user gets).")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="The flow's model (default: the shipped one for each size).")
+    ] = None,
     results: Path = RESULTS,
     plot: Path = PLOT,
 ) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass
 from math import sqrt
+from typing import Any
 
 import numpy as np
 
@@ -61,4 +62,5 @@ class Lanes:
         theory = lattice.shape, lattice.periodic, 2 * lattice.ndim + lattice.m2, lattice.lam
         passes = recipe.sweeps + recipe.flips + recipe.trajectories * recipe.md_steps
         isa, threads = native.instruction_set(), min(self.threads, 1 + steps * passes * self.phi.size // THREAD_WORK)
-        _classical.advance(isa, threads, *theory, self.phi, self.generator, steps, **(asdict(recipe) | out))
+        named: dict[str, Any] = asdict(recipe) | out
+        _classical.advance(isa, threads, *theory, self.phi, self.generator, steps, **named)
