@@ -12,6 +12,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Any
 
 import typer
@@ -22,7 +23,7 @@ from lacnf_fast.analysis.estimate import with_error
 ROOT = Path(__file__).resolve().parent.parent
 PAGE, RESULTS = ROOT / "docs/performance.md", ROOT / "bench/results"
 MARKED = re.compile(r"<!-- table: (\S+) -->.*?<!-- end -->", re.DOTALL)
-METHODS = {"flow": "site flow", "many-cluster": "cluster, many seeds", "hmc": "HMC", "metropolis": "Metropolis"}
+METHODS = {"flow": "site flow", "wolff": "cluster, one at a time", "hmc": "HMC", "metropolis": "Metropolis"}
 
 
 def race_tables(race: dict[str, Any]) -> dict[str, str]:
@@ -46,11 +47,11 @@ def race_tables(race: dict[str, Any]) -> dict[str, str]:
 
     quality = [
         ["model", *(f"`{flow['model']}`" for flow in flows)],
-        ["proposals/s", *(figure(flow["n"] / flow["seconds"]) for flow in flows)],
+        ["proposals/s", *(figure(1 / fmean(flow["step_seconds"])) for flow in flows)],
         ["acceptance", *(f"{flow['acceptance']:.0%}" for flow in flows)],
         ["ESS", *(f"{flow['ess']:.0%}" for flow in flows)],
     ]
-    flow_table = markdown(["site flow", *columns], quality + against("cluster") + against("many-cluster"))
+    flow_table = markdown(["site flow", *columns], quality + against("cluster") + against("wolff"))
     return {f"race-{name}": rates(name) for name in ("chi2", "energy", "phi2")} | {"race-flow": flow_table}
 
 
