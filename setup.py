@@ -96,7 +96,7 @@ class BuildExtensions(build_ext):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             kernels = pool.map(compile_one, sorted(folder.glob("*.cu")))
             bindings = self.compiler.compile(
-                ext.sources, self.build_temp, include_dirs=ext.include_dirs, extra_postargs=ext.extra_compile_args
+                ext.sources, self.build_temp, include_dirs=ext.include_dirs, extra_postargs=[*FLAGS, "-O1"]
             )
             link = ["-shared", "-cudart=static", "-Xlinker=--exclude-libs=ALL", "-o", target]
             subprocess.run([NVCC, *link, *bindings, *kernels], check=True)

@@ -89,7 +89,11 @@ class Check:
                 pool.submit(self.run, "tests of cuda", *tests, "not triton", share=share),
                 pool.submit(self.run, "tests of triton", *tests, "triton", share=share),
             ]
-            if not self.rehearse:
+            if self.rehearse:  # the GPU code itself, as far as these versions of Python and Triton run it on a CPU
+                (self.folder / "csrc").symlink_to("source/csrc")
+                on_host = (f"tests/backends/test_{name}.py" for name in ("cuda", "triton"))
+                stages.append(pool.submit(self.run, "tests on the host", *pytest, *on_host, share=share))
+            else:
                 stages += [
                     pool.submit(self.run, f"warm-up of {name}", *self.timing(name), share=share)
                     for name in ("compiled", "hmc")

@@ -39,13 +39,12 @@ class CudaSiteBackend(GpuBackend):
     def __init__(self, flow: SiteFlow, lattice: Lattice, device: torch.device) -> None:
         super().__init__(lattice, device)
         program = compile_program(flow.taps(lattice.shape, lattice.periodic))
-        lists = (program.sites, program.updates, program.taps, program.links)
+        names = ("sites", "updates", "taps", "links")
+        lists = {name: torch.tensor(getattr(program, name), device=self.device) for name in names}
         with torch.no_grad():
             table = flow.table(lattice).to(self.device, torch.float32).contiguous()
         on_chip = program.slots if program.slots <= _cuda.MOST_ON_CHIP else SOME_ON_CHIP
-        self.model = SiteModel(
-            flow.width, program.slice_sites, on_chip, *(torch.tensor(part, device=self.device) for part in lists), table
-        )
+        self.model = SiteModel(flow.width, program.slice_sites, on_chip, table=table, **lists)
         self.off_chip = program.slots - on_chip
         threads, bytes_each = 1024 * self.multiprocessors, 4 * (self.off_chip + lattice.shape[0]) + 32
         self.batch = self.fitting(threads, bytes_each + 4 * lattice.sites)

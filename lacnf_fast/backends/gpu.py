@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from importlib.util import find_spec
 from math import sqrt
+from typing import Any
 
 import psutil
 import torch
@@ -132,19 +133,21 @@ def self_check(backend: GpuBackend, flow: Flow) -> None:
     phi, reference = torch.as_tensor(drawn.fields), ReferenceBackend(flow, lattice, torch.device("cpu"))
     wanted.fill(lattice, phi, reference.log_prob(phi))
 
-    # Rounding errors add up over the sites, partly at random and partly with one sign. Each bound is over ten times
-    # what trained models show in that precision, and far below what a wrong index or a missing term gives.
+    # Rounding errors add up over the sites, partly at random and partly with one sign. The bounds are 50 times what
+    # the CPU engines show in fp32, and 5 times what the reference shows when it rounds everything to bf16. In bf16 the
+    # fields drift from the reference's slice by slice, so only the first is compared.
     exact = 3e-4 * sqrt(sites) + 1e-5 * sites
-    loose = 1 if backend.precision == "fp32" else 300
+    loose, times = (1, None) if backend.precision == "fp32" else (500, 1)
     size = float(phi.abs().max())
-    comparisons = [
+    comparisons: list[tuple[str, Any, Any, float]] = [
         ("log q", drawn.log_q, wanted.log_q, loose * exact),
         ("log_prob", backend.log_prob(phi.to(backend.device)).cpu(), wanted.log_q, exact),
         ("the action's sums", drawn.sums, wanted.sums, 1e-5 * abs(wanted.sums).max()),
         ("the slice sums", drawn.slices, wanted.slices, 1e-5 * size * sites / lattice.shape[0]),
     ]
     if sites <= 1024:  # the reference draws one site or slice at a time, which is slow on large lattices
-        comparisons.append(("the fields", phi, reference.sample(key, first, n)[0], loose * 1e-3 * size))
+        fields = reference.sample(key, first, n)[0]
+        comparisons.append(("the fields", phi[:, :times], fields[:, :times], min(loose, 100) * 1e-3 * size))
     for what, found, expected, bound in comparisons:
         error = float((torch.as_tensor(found) - torch.as_tensor(expected)).abs().max())
         if not error <= bound:

@@ -6,6 +6,7 @@ from __future__ import annotations
 __lazy_modules__ = [f"lacnf_fast.kernels.{name}" for name in ("couplings", "features", "launch", "tiles", "totals")]
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import ceil
 
 import torch
@@ -47,8 +48,8 @@ class SliceJob:
     A driver fills `given`, copies it to `x` and zeroes `log_det`. The launches, in their `order`, leave `results`.
     """
 
-    def __init__(self, model: SliceModel, n: int, inverse: bool, multiprocessors: int) -> None:
-        (times, length), tiling = model.lattice.shape, model.tiling
+    def __init__(self, model: SliceModel, n: int, inverse: bool, multiprocessors: int, rows: int | None = None) -> None:
+        (times, length), tiling = model.lattice.shape, replace(model.tiling, rows=rows or model.tiling.rows)
         group = tiling.group(length, n, multiprocessors)
         programs = ceil(n / group)
 

@@ -70,9 +70,11 @@ class TritonBackend(GpuSliceBackend):
     @torch.inference_mode(False)  # the buffers outlive the caller's mode
     def _run(self, given: Tensor, inverse: bool) -> Proposals:
         model, kind = self.for_density if inverse else self.for_draws, (len(given), inverse)
+        # The interpreter's cost is mostly per operation, so it takes the rows in as few tiles as it can.
+        rows = None if self.on_gpu else min(1024, max(16, 1 << (given[:, 0].numel() - 1).bit_length()))
         with self._lock, self.selected():
             self._idle.synchronize()  # the last caller's stream may still be using the jobs' buffers
-            job = self._jobs.pop(kind, None) or ReplayedJob(model, *kind, self.multiprocessors)
+            job = self._jobs.pop(kind, None) or ReplayedJob(model, *kind, self.multiprocessors, rows)
             self._jobs = dict([*self._jobs.items(), (kind, job)][-KEPT_JOBS:])
             made = job(given)
             self._idle.record()

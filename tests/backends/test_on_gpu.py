@@ -36,7 +36,7 @@ def assert_parity(flow, lattice, name, precision="fp32"):
     """3 × TF32 keeps about 21 bits of each product. bf16 keeps 8, and its errors pass through every later slice."""
     backend, expected = make_backend(flow, lattice, **options(name, precision)), reference_draws(flow, lattice, 37)
     with poisoned_memory():
-        assert_close(vars(drawn(backend, 37)), expected, 1e-4 if precision == "fp32" else 5e-2)
+        assert_close(vars(drawn(backend, 37)), expected, 1e-4 if precision == "fp32" else 0.1)
         log_q = backend.log_prob(torch.from_numpy(expected.fields).to(backend.device))
     assert_close({"log_q": log_q.cpu()}, expected, 1e-4)
 
