@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy._core.multiarray import _reconstruct, scalar  # type: ignore[attr-defined]
+from numpy._core.multiarray import _reconstruct, scalar
 from torch import Tensor
 
 from lacnf_fast.errors import InputError

@@ -51,7 +51,7 @@ def lattice_range(low: Lattice, high: Lattice, count: int = 48, aspect: float = 
 
     grid, lattices = np.linspace(0, 1, PILOT_COUPLINGS), []
     for i, (size, coupling, stretch) in enumerate(torch.quasirandom.SobolEngine(3, True, 0).draw(count).tolist()):
-        shape = [_log_uniform(*sorted(ends), size) for ends in zip(low.shape, high.shape, strict=True)]
+        shape = [_log_uniform(min(ends), max(ends), size) for ends in zip(low.shape, high.shape, strict=True)]
         if i % 2:
             shape[0] = max(2, round(shape[0] * aspect ** (2 * stretch - 1)))
         pilot_extent = 2 ** min(round(log(min(shape), 2)), round(log(PILOT_SITES, 2)) // low.ndim)

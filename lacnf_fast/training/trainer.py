@@ -41,6 +41,7 @@ class Trainer:
         for parameter, part in zip(self.parameters, parts, strict=True):
             parameter.grad = part.view_as(parameter)
         self.best_weights, self.best = deepcopy(flow.state_dict()), Quality(0.0, 0.0, inf)
+        self._failures = 0
         self._adopt(self.best_weights)
 
     def update(self, done: float) -> None:
