@@ -95,7 +95,7 @@ def test_the_recorded_command_makes_the_same_model(tmp_path, capsys):
     output = capsys.readouterr()
     assert "acceptance" in output.err and json.loads(output.out)["steps"] == 5
     info = model_info(tmp_path / "a")
-    assert len(info["lattices"]) == 8 and info["cpu_seconds"] >= 0
+    assert len(info["lattices"]) == 12 and info["cpu_seconds"] >= 0
     assert main([*shlex.split(info["command"])[1:], "--out", str(tmp_path / "b")]) == 0
     assert digest(load_model(tmp_path / "a")) == digest(load_model(tmp_path / "b"))
     later = train(LATTICE, tmp_path / "a", steps=1, threads=1).info
