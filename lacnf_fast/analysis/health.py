@@ -87,7 +87,7 @@ def fewest_effective(n: int) -> float:
     Fewer than about √n means that the largest weight grows like n^¾ or faster. Past that Pareto index, means of weights
     converge too slowly for their measured spread to mean anything.
     """
-    return max(10.0, 0.4 * sqrt(n))
+    return max(5.0, 0.2 * sqrt(n))
 
 
 def movement(n: int, rejections: Rejections, flow: bool) -> Check:

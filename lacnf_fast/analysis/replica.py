@@ -54,7 +54,7 @@ def check_independent(replicas: Sequence[Replica]) -> None:
         seen[origin] = name
 
 
-def _release(rows: np.memmap) -> None:
+def _release(rows: np.ndarray) -> None:
     """Hands back the pages of these rows of a mapped file, and the earlier ones that the system mapped with them."""
     mapping: Any = rows
     while isinstance(mapping, np.ndarray):
