@@ -37,7 +37,6 @@ def test_a_tiny_full_study_resumes_without_training_again(tmp_path, capsys, monk
     assert main([*words, "-n", "30"]) == 2
     assert main([*words, "--resume", "--seed", "1"]) == 2
     capsys.readouterr()
-    monkeypatch.setattr("lacnf_fast.cli.reproduce.save_figures", lambda *_: None)
     monkeypatch.setattr("lacnf_fast.training.couplings.reverse_kl", None)
     assert main([*words, "-n", "30", "--resume"]) == 0
     model = json.loads(capsys.readouterr().out)["models"]["model1"]
