@@ -14,6 +14,7 @@ from setuptools.command.build_ext import build_ext
 
 # Only explicit fmadd() fuses, so a sample's bits do not depend on the lane or loop copy that computed it.
 FLAGS = ["-std=c++20", "-O3", "-g0", "-pthread", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden", "-Wall"]
+SITE_FLAGS = ["-fno-tree-ter"]  # or GCC pulls apart the vectors that csrc/cpu/site/pack.h interleaves
 AVX2 = ["-mavx2", "-mfma", "-mbmi2"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 # In ascending order, which is also the link order: of an inline function that several objects define, the linker
@@ -73,7 +74,7 @@ class BuildExtensions(build_ext):
                 output_dir=f"{self.build_temp}/{isa}",
                 macros=[("LACNF_ISA", isa)],
                 include_dirs=["csrc"],
-                extra_postargs=FLAGS + INSTRUCTION_SETS[isa],
+                extra_postargs=FLAGS + INSTRUCTION_SETS[isa] + (SITE_FLAGS if folder.name == "site" else []),
             )
 
         # Only the slice engine has bf16 code; see dispatch() in csrc/cpu/isa.h.
@@ -110,4 +111,5 @@ setup(
         *([extension(Path("csrc/cuda"))] if NVCC else []),
     ],
     cmdclass={"build_ext": BuildExtensions},
+    options={"build_ext": {"parallel": os.cpu_count()}},  # each module ends with one long compilation, of its bindings
 )

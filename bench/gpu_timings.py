@@ -152,7 +152,7 @@ def leap(phi: Tensor, momentum: Tensor, step: Tensor, lam: float) -> tuple[Tenso
 
 def hmc_run(lattice: Lattice, phi: Tensor, length: int) -> Figures:
     """Trajectories of about that length on a batch of thermalized chains, in place, each as one CUDA graph."""
-    size, accepted = 0.28 * lattice.sites**-0.25, phi.new_zeros(())  # keeps the acceptance near 70% at any volume
+    size, accepted = 0.4 * lattice.sites**-0.25, phi.new_zeros(())  # keeps the acceptance near 75%, whatever the volume
 
     def energy(phi: Tensor, momentum: Tensor) -> Tensor:
         terms = momentum**2 / 2 + lattice.lam * phi**4 - 2 * phi * (phi.roll(1, 1) + phi.roll(1, 2))
@@ -182,7 +182,7 @@ def hmc() -> Figures:
     for lattice in (L16, L64) if ON_GPU else (L16,):
         chains = 2**21 // lattice.sites if ON_GPU else 64
         phi = torch.from_numpy(Ensemble(lattice, 1, os.cpu_count() or 1).draw(chains)).to(DEVICE)
-        figures[str(lattice)] = {f"length {length}": hmc_run(lattice, phi, length) for length in (1, 2, 4)}
+        figures[str(lattice)] = {f"length {length}": hmc_run(lattice, phi, length) for length in (2, 4, 8)}
     return figures
 
 
