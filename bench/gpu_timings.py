@@ -152,7 +152,7 @@ def leap(phi: Tensor, momentum: Tensor, step: Tensor, lam: float) -> tuple[Tenso
 
 def hmc_run(lattice: Lattice, phi: Tensor, length: int) -> Figures:
     """Trajectories of about that length on a batch of thermalized chains, in place, each as one CUDA graph."""
-    size, accepted = 0.4 * lattice.sites**-0.25, phi.new_zeros(())  # keeps the acceptance near 75%, whatever the volume
+    size, accepted = 0.4 * lattice.sites**-0.25, phi.new_zeros(())  # keeps the acceptance near 70%, whatever the volume
 
     def energy(phi: Tensor, momentum: Tensor) -> Tensor:
         terms = momentum**2 / 2 + lattice.lam * phi**4 - 2 * phi * (phi.roll(1, 1) + phi.roll(1, 2))
