@@ -18,6 +18,7 @@ def draw(
 def log_prob(
     isa: str, threads: int, width: int, program: SiteProgram, table: ndarray, fields: ndarray, log_q: ndarray
 ) -> None: ...
+def stage(isa: str, width: int, program: SiteProgram, table: ndarray, stage: int, n: int) -> float: ...
 def gradient(
     isa: str,
     width: int,

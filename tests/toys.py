@@ -8,6 +8,7 @@ import torch
 from lacnf_fast import Lattice, Run
 from lacnf_fast.analysis.replica import Replica
 from lacnf_fast.flows.base import Flow, log_normal
+from lacnf_fast.storage.models import new_flow
 
 FREE = Lattice(6, lam=0, m2=0.5)
 
@@ -65,3 +66,11 @@ def run_of(accepted, log_w=None):
     if log_w is not None:
         record["log_w"][:, 0] = log_w
     return Run(FREE, [Replica(record, {"method": "flow"})])
+
+
+def lively_site_flow(ndim=2, width=4, strength=1.0):
+    """Unlike a fresh site flow, this has no zeros and differs from site to site, so a wrong tap shows."""
+    flow, generator = new_flow("site", {"ndim": ndim, "width": width}), torch.Generator().manual_seed(width)
+    for weights, spread in ((flow.base, 0.04), (flow.delta, 0.1)):
+        weights.data += strength * spread * torch.randn(weights.shape, generator=generator)
+    return flow

@@ -105,6 +105,12 @@ LACNF_INLINE SiteTotals<F> walk(const SiteProgram& program, Lanes& lanes) {
     for (int k = begin; k < end; ++k) {
       const SiteProgram::Site site = program.sites[k];
       const float* w = program.table + int64_t(k) * program.row;
+#ifndef __CUDA_ARCH__
+      // From about L = 48 the table outgrows L2, and the hardware does not foresee that only a row's start is read.
+      const float* later = program.table + int64_t(k + 3 < program.site_count ? k + 3 : k) * program.row;
+      LACNF_UNROLL
+      for (int i = 0; i < Net::kTap + 13 * Net::kWidth; i += 16) __builtin_prefetch(later + i);
+#endif
       const F given = lanes.input(k);
       Conditional<Net, F> net;
       cursor.advance_sums(program, site, lanes);

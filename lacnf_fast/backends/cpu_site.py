@@ -1,5 +1,9 @@
 """The site flow on its native CPU kernel."""
 
+from dataclasses import replace
+from functools import partial
+from timeit import timeit
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,6 +14,8 @@ from lacnf_fast.backends.site_program import compile_program
 from lacnf_fast.flows.site import SiteFlow
 from lacnf_fast.lattice import Lattice
 
+SITES_PER_THREAD = 2**16  # about three times the work that starting a thread costs
+
 
 class CpuSiteBackend(Backend):
     name = "cpu"
@@ -19,17 +25,33 @@ class CpuSiteBackend(Backend):
         program = compile_program(flow.taps(lattice.shape, lattice.periodic))
         with torch.no_grad():
             self.model = flow.width, program, flow.table(lattice).to("cpu", torch.float32).numpy()
+        per_site = sum(flow.sizes[:-1])  # one for each weight but the taps'
+        self.multiply_adds = per_site * lattice.sites + flow.width * len(program.taps) + len(program.updates)
 
     def draw(self, key: int, first: int, out: Draws) -> None:
-        isa = native.instruction_set()
-        _site.draw(isa, self.threads, *self.model, key, first, out.log_q, out.sums, out.slices, out.fields)
+        _site.draw(*self._machine(len(out)), *self.model, key, first, out.log_q, out.sums, out.slices, out.fields)
 
     def sample(self, key: int, first: int, n: int) -> tuple[Tensor, Tensor]:
         phi, log_q = np.empty((n, *self.lattice.shape), np.float32), np.empty(n)
-        _site.draw(native.instruction_set(), self.threads, *self.model, key, first, log_q, None, None, phi)
+        _site.draw(*self._machine(n), *self.model, key, first, log_q, None, None, phi)
         return torch.from_numpy(phi), torch.from_numpy(log_q)
 
     def log_prob(self, phi: Tensor) -> Tensor:
         log_q = np.empty(len(phi))
-        _site.log_prob(native.instruction_set(), self.threads, *self.model, phi.numpy(), log_q)
+        _site.log_prob(*self._machine(len(phi)), *self.model, phi.numpy(), log_q)
         return torch.from_numpy(log_q)
+
+    def stage_seconds(self, key: int, n: int) -> dict[str, float]:
+        """The kernel is fused, so stages are timed alone or left out, and measuring is what remains."""
+        (width, program, table), isa, out = self.model, native.instruction_set(), Draws.empty(self.lattice, n)
+        featureless = replace(program, sites=program.sites * np.array([0, 0, 1, 1], np.int32))
+        outputs = out.log_q, out.sums, out.slices, None
+        calls = [partial(_site.draw, isa, 1, width, each, table, key, 0, *outputs) for each in (program, featureless)]
+        calls += [partial(_site.stage, isa, *self.model, stage, n) for stage in range(3)]
+        whole, rest, noise, network, both = np.min([[timeit(call, number=1) for call in calls] for _ in range(3)], 0)
+        parts = np.maximum([noise, whole - rest, network, both - network, rest - noise - both], 0)
+        names = "noise", "features", "network", "transform", "measure"
+        return dict(zip(names, (parts * whole / parts.sum()).tolist(), strict=True))
+
+    def _machine(self, n: int) -> tuple[str, int]:
+        return native.instruction_set(), min(self.threads, 1 + n * self.lattice.sites // SITES_PER_THREAD)

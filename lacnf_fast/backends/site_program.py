@@ -54,7 +54,7 @@ class _Graph:
         return np.stack(sums[1:], -1)
 
     def smooth(self, values: ndarray, decay: ndarray) -> ndarray:
-        """The mean of values[..., i + k] over all integers k with weights decay[...]^|k|, the last axis being periodic."""
+        """The mean of values[..., i + k] over all integers k, with weights decay[...]^|k|; the last axis wraps."""
         values = self.add(0 * values, ((1 - decay) / (1 + decay))[..., None], values)
         lines = np.stack([values, values[..., ::-1]])
         lap = self.running(lines, decay)[..., -1]

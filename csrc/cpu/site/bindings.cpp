@@ -57,6 +57,11 @@ PYBIND11_MODULE(_site, m) {
     });
   });
 
+  m.def("stage", [](const std::string& isa, int width, py::object source, py::array table, int stage, int64_t n) {
+    const SiteProgram program = view(source, table);
+    return dispatch(parse_isa(isa), [&]<Isa I> { return site_stage<I>(program, width, SiteStage(stage), n); });
+  });
+
   m.def("gradient", [](const std::string& isa, int width, py::object source, py::array table,
                        std::array<double, 3> coefficients, float limit, py::array fields, py::array mismatch, py::array shards) {
     const SiteProgram program = view(source, table);

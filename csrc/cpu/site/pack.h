@@ -26,17 +26,18 @@ LACNF_INLINE V part(const Pack<V, N>& pack, int i) {
 LACNF_INLINE float part(float x, int) { return x; }
 LACNF_INLINE uint32_t part(uint32_t x, int) { return x; }
 
-#define LACNF_EACH(expression)                        \
-  constexpr int i = 0;                                \
-  Pack<decltype(expression), N> result;               \
-  LACNF_UNROLL                                        \
+// Returns the pack of `expression` for i = 0 ... N - 1. The outer i only serves to name its type.
+#define LACNF_EACH(expression)                             \
+  [[maybe_unused]] constexpr int i = 0;                    \
+  Pack<decltype(expression), N> result;                    \
+  LACNF_UNROLL                                             \
   for (int i = 0; i < N; ++i) result.part[i] = expression; \
-  return (void)i, result
+  return result
 
-#define LACNF_OPERATOR(op)                                                                     \
-  template <class V, int N, class B>                                                           \
-  LACNF_INLINE auto operator op(const Pack<V, N>& a, const B& b) {                             \
-    LACNF_EACH(part(a, i) op part(b, i));                                                      \
+#define LACNF_OPERATOR(op)                                         \
+  template <class V, int N, class B>                               \
+  LACNF_INLINE auto operator op(const Pack<V, N>& a, const B& b) { \
+    LACNF_EACH(part(a, i) op part(b, i));                          \
   }
 LACNF_OPERATOR(+)
 LACNF_OPERATOR(-)
@@ -82,6 +83,11 @@ LACNF_INLINE void wide_multiply(const Pack<Words, N>& a, uint32_t b, Pack<Words,
   LACNF_UNROLL
   for (int i = 0; i < N; ++i) wide_multiply(a.part[i], b, high.part[i], low.part[i]);
 }
+
+// A thread's samples in flight: as many as the registers can accumulate taps for.
+constexpr int kVectors = kLanes == 16 ? 4 : 2, kGroup = kVectors * kLanes;
+using GroupFloats = Pack<Floats, kVectors>;
+using GroupWords = Pack<Words, kVectors>;
 
 #undef LACNF_EACH
 #undef LACNF_OPERATOR

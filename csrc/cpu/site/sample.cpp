@@ -1,5 +1,5 @@
 // Drawing and log_prob. A thread takes one group of samples at a time, a sample per lane, through the whole lattice.
-// The weights are broadcast from the table; the scratch is [slot][sample], and stays in L1 up to about L = 48.
+// The weights are broadcast from the table; the scratch is [slot][sample], and holds about a dozen values per site of a slice.
 #include "cpu/site/pack.h"
 #include "cpu/site/site.h"
 #include "cpu/site/tiles.h"
@@ -10,13 +10,8 @@
 namespace lacnf {
 namespace {
 
-#ifndef LACNF_VECTORS
-#define LACNF_VECTORS 4
-#endif
-constexpr int kVectors = kLanes == 16 ? LACNF_VECTORS : 2;  // as many as the registers can accumulate taps for
-constexpr int kGroup = kVectors * kLanes;
-using F = Pack<Floats, kVectors>;
-using U = Pack<Words, kVectors>;
+using F = GroupFloats;
+using U = GroupWords;
 
 // A group's rows of an array [n][width], visited column by column.
 struct Rows {

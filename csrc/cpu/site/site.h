@@ -26,6 +26,12 @@ void site_draw(const SiteProgram&, int width, const SiteDraws&, Team&);
 template <Isa>
 void site_log_prob(const SiteProgram&, int width, int64_t n, const float* fields, double* log_q, Team&);
 
+enum class SiteStage { noise, network, network_and_transform };
+
+// Does the work of one stage for n samples. The result only keeps the compiler from dropping it.
+template <Isa>
+float site_stage(const SiteProgram&, int width, SiteStage, int64_t n);
+
 struct SiteGradient {
   int64_t n, shards;
   std::array<double, 3> coefficients;  // of the action
