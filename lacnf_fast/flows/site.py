@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from lacnf_fast.errors import InputError, finite_number, whole_number
 from lacnf_fast.flows.base import Flow, log_normal
 from lacnf_fast.flows.site_taps import Taps
-from lacnf_fast.lattice import Lattice
+from lacnf_fast.lattice import MAX_DIMENSIONS, Lattice
 
 WIDTHS = (2, 3, 4, 6)  # those that csrc/common/site_net.h is built for
 STAGES = 3  # root, unroot, root
@@ -88,6 +88,8 @@ class SiteFlow(Flow):
         if min(self.lengths, default=0) <= 0:
             raise InputError("lengths must be one or more positive numbers")
         hidden, rank = whole_number("hidden", hidden), whole_number("rank", rank)
+        if self.ndim > MAX_DIMENSIONS:
+            raise InputError(f"a site flow has 1 to {MAX_DIMENSIONS} dimensions, not {ndim}")
         if self.width not in WIDTHS:
             raise InputError(f"a site flow's width must be one of {', '.join(map(str, WIDTHS))}, not {width}")
         self.config = dict(ndim=self.ndim, width=self.width, lengths=list(self.lengths), hidden=hidden, rank=rank)
@@ -108,15 +110,32 @@ class SiteFlow(Flow):
         self.hyper = nn.Sequential(nn.Linear(19 * ndim + 5, hidden), nn.SiLU(), nn.Linear(hidden, rank), nn.SiLU())
         self.delta = nn.Parameter(torch.zeros(rank, sum(self.sizes)))
         self.base = nn.Parameter(torch.zeros(sum(self.sizes)))
-        with torch.no_grad():
-            start = self.parts(self.base)
-            start["quartic"][1:] = -0.4
-            start["floor"][:] = -3
-            start["bias"][:] = 0.67
-            start["bias"][0] = 0.45
-            start["mix"].normal_(0, 0.1)
-            start["shift"][-1, 0] = 0.3
-            start["tap"][: 2 * ndim + 1].normal_(0, 0.12)
+        self._initialize()
+
+    @torch.no_grad()
+    def _initialize(self) -> None:
+        """Gives the units the roles that the best fits end with; from random weights, many end half as accurate.
+
+        The last two units read the site's drawn neighbours. Those before alternate between the frontier behind the site
+        and ahead of it, and the earlier they are, the farther they look.
+        """
+        start, taps = self.parts(self.base), self.taps((2,) * self.ndim, True)
+        start["quartic"][1:], start["floor"][:], start["bias"][0], start["bias"][1:] = -0.4, -3, 0.45, 0.67
+        start["mix"].normal_(0, 0.02)
+        start["shift"][-1, 0] = 0.3
+        steps, side = abs(taps.offsets).sum(1), np.sign(taps.offsets @ 4 ** np.arange(self.ndim - 1)[::-1])
+        reach = np.r_[steps, np.repeat([1 + 1 / (1 - tail.decay) for tail in taps.tails], 2)]
+        side = np.r_[side, [-1, 1] * len(taps.tails)]
+        linked = (reach <= 1) * np.where(side <= 0, 1.0, 0.3)
+        for unit, back in enumerate(reversed(range(self.width))):
+            if back < 2 - (self.width < 4):
+                weights = linked * (0.25 if back else 0.8)
+            else:
+                sided = side == (-1) ** back if self.width > 2 else side != 0
+                weights = 0.25 * sided * np.exp(-(np.log(np.maximum(reach, 1) / max(1, back // 2) ** 2) ** 2) / 3)
+            start["tap"][: len(weights), unit] = torch.from_numpy(weights) * 2 / self.ndim + 0.02 * torch.randn(
+                len(weights)
+            )
 
     def check(self, lattice: Lattice) -> None:
         if lattice.ndim != self.ndim:

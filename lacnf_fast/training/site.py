@@ -17,7 +17,7 @@ FORCE_WEIGHT = 0.03
 def path_gradient(
     flow: SiteFlow, lattice: Lattice, table: Tensor, phi: Tensor, threads: int, limit: float = PULL_LIMIT
 ) -> tuple[Tensor, Tensor]:
-    """The gradient of KL(p‖q) in the table [N, row], and log q + S [n] up to a constant. See csrc/cpu/site/gradient.cpp."""
+    """The gradient of KL(p‖q) in the table [N, row], and log q + S [n] up to a constant."""
     program = compile_program(flow.taps(lattice.shape, lattice.periodic), share_slots=False)
     shards, mismatch = np.zeros((min(threads, -(-len(phi) // 16)), *table.shape), np.float32), np.empty(len(phi))
     model = flow.width, program, table.detach().numpy()
@@ -26,7 +26,7 @@ def path_gradient(
 
 
 def force_loss(flow: SiteFlow, lattice: Lattice, phi: Tensor) -> Tensor:
-    """The spread of log q + S and of its gradient in φ, per site. It needs nothing but autograd, so it runs anywhere."""
+    """The spread of log q + S and of its gradient in φ, per site. It needs only autograd, so it runs on a GPU."""
     phi = phi.detach().requires_grad_()
     mismatch = flow.log_prob(lattice, phi) + lattice.action(phi)
     (force,) = torch.autograd.grad(mismatch.sum(), phi, create_graph=True)
