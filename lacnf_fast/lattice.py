@@ -62,6 +62,8 @@ class Lattice:
             raise InputError(f"a lattice has 1 to {MAX_DIMENSIONS} dimensions, not {self.ndim}")
         if self.sites > MAX_SITES:
             raise InputError(f"a lattice of shape {self.shape} has {self.sites} sites; the limit is {MAX_SITES}")
+        if self.field_scale <= 0:
+            raise InputError(f"field_scale must be positive, not {self.field_scale}")
         if self.lam < 0:
             raise InputError(f"lam must not be negative, since Z diverges; got {self.lam}")
         if max(self.lam, abs(self.m2)) > MAX_COUPLING:
@@ -145,7 +147,7 @@ class Lattice:
             raise InputError(f"{name} must have shape [n, {wanted}], not {list(tensor.shape)}")
         if not tensor.is_floating_point():
             raise InputError(f"{name} must hold real floats, not {tensor.dtype}")
-        if not tensor.isfinite().all():
+        if tensor.numel() and not all(bound.isfinite() for bound in tensor.detach().aminmax()):
             raise InputError(f"{name} contains NaN or infinite values")
         return tensor
 

@@ -10,6 +10,7 @@ from lacnf_fast.backends.reference import ReferenceBackend
 from lacnf_fast.backends.symmetrized import Symmetrized
 from lacnf_fast.errors import InputError, one_of
 from lacnf_fast.flows.base import Flow
+from lacnf_fast.flows.weights import require_finite
 from lacnf_fast.lattice import Lattice
 
 BACKENDS = ("auto", "reference", "cpu", "triton", "cuda")
@@ -43,8 +44,7 @@ def make_backend(
         if symmetrize:
             raise InputError("symmetrize needs precision fp32: in bf16, log_prob cannot agree with the draws")
     flow.check(lattice)
-    if not all(weights.isfinite().all() for weights in flow.state_dict().values()):
-        raise InputError("the model's weights contain NaN or infinite values")
+    require_finite(flow, "the model")
 
     if name == "reference":
         built: Backend = ReferenceBackend(flow, lattice, where)
@@ -64,10 +64,10 @@ def resolve(kind: str, backend: str, device: str | torch.device | None) -> tuple
     runnable = [*ENGINES.get(kind, ()), "reference"]
     if one_of("backend", backend, BACKENDS) == "auto":
         on_gpu = where.type == "cuda" if where else torch.cuda.is_available()
-        backend = next(name for name in runnable if _serves(name, on_gpu, insist=where is not None))
+        backend = next(name for name in runnable if _serves(kind, name, on_gpu, insist=where is not None))
     if backend not in runnable:
         raise InputError(f"the {kind} flow does not run on backend '{backend}'; it runs on {', '.join(runnable)}")
-    if backend in ("cuda", "triton") and (reason := _missing(backend)):
+    if backend in ("cuda", "triton") and (reason := _missing(kind, backend)):
         raise InputError(f"backend '{backend}' cannot run here: {reason}")
     if where is None:
         where = torch.device("cuda" if backend != "cpu" and torch.cuda.is_available() else "cpu")
@@ -90,11 +90,13 @@ def checked_device(device: str | torch.device | None) -> torch.device | None:
     return where
 
 
-def _serves(name: str, on_gpu: bool, insist: bool) -> bool:
+def _serves(kind: str, name: str, on_gpu: bool, insist: bool) -> bool:
     if name in ("cuda", "triton"):
-        return on_gpu and not _missing(name)
+        return on_gpu and not _missing(kind, name)
     return name == "reference" or not (on_gpu and insist)
 
 
-def _missing(name: str) -> str | None:
-    return import_module("lacnf_fast.backends.gpu").missing(name)
+def _missing(kind: str, name: str) -> str | None:
+    """On "cuda" too, the slice flow runs Triton's kernels."""
+    missing = import_module("lacnf_fast.backends.gpu").missing
+    return missing(name) or (missing("triton") if kind == "slice" else None)

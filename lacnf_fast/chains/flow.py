@@ -35,6 +35,9 @@ class FlowChain(Chain):
 
     method = "flow"
     chains = 1
+    _rows: dict[str, np.ndarray]  # the present state's measurements
+    _field: np.ndarray | None
+    _log_w: float
 
     def __init__(self, backend: Backend, streams: Streams, threads: int) -> None:
         self.backend, self.lattice, self.streams, self.threads = backend, backend.lattice, streams, threads

@@ -3,10 +3,9 @@
 import os
 from contextlib import suppress
 from hashlib import sha256
+from importlib import import_module
 from pathlib import Path
 from typing import Any
-
-from platformdirs import user_cache_path
 
 from lacnf_fast.errors import InputError
 from lacnf_fast.flows.base import Flow
@@ -16,7 +15,9 @@ from lacnf_fast.storage.models import load_model, save_model
 
 
 def cache_directory() -> Path:
-    return Path(os.environ.get("LACNF_CACHE") or user_cache_path("lacnf-fast")).expanduser()
+    # Imported here, since before Python 3.15 no import is lazy, and bench/gpu_check.py runs without this package.
+    chosen = os.environ.get("LACNF_CACHE") or import_module("platformdirs").user_cache_path("lacnf-fast")
+    return Path(chosen).expanduser()
 
 
 class ModelCache:
