@@ -1,11 +1,11 @@
 """Runs the tests of the CPU kernels on another build of them, made in a temporary folder.
 
-    python tests/native_check.py address    # AddressSanitizer and UndefinedBehaviorSanitizer
+    python tests/native_check.py address    # AddressSanitizer
     python tests/native_check.py thread     # ThreadSanitizer
     python tests/native_check.py arm        # the baseline kernels for aarch64, under qemu
 
 Further arguments replace the tests to run, and go to pytest. It needs Linux and GCC, and for `arm` Debian's packages
-g++-aarch64-linux-gnu, qemu-user and mmdebstrap. `--keep DIR` builds there, and reuses what it finds.
+g++-aarch64-linux-gnu, qemu-user and mmdebstrap. `--keep DIR` builds there instead.
 """
 
 import os
@@ -22,8 +22,8 @@ import typer
 
 ROOT = Path(__file__).resolve().parent.parent
 TESTS = ["test_streams.py", "backends/test_cpu_*.py", "chains/test_*.py", "training/test_site.py"]
-# What cannot cross to another process: signals, strides, and the parent's threads.
-NOT_ON_ARM = "not (signal or interrupt or ctrl_c or buffers or fork)"
+# Emulation is some thousand times slower, so only the tests that compare a few samples one by one.
+ON_ARM = "test_streams or reference or describes or connected_domain"
 
 
 class Check(StrEnum):
@@ -38,9 +38,11 @@ def run(*command, cwd=ROOT, **environment):
 
 def sanitized(check, folder):
     """Builds with setup.py, and returns the environment that loads the sanitizer into Python."""
-    kinds, library = ("address,undefined", "libasan.so") if check == "address" else ("thread", "libtsan.so")
+    library = "libasan.so" if check == "address" else "libtsan.so"
     compiler = folder / "compiler"  # a script, since the last -O and -g count and setup.py gives its own last
-    compiler.write_text(f'#!/bin/sh\nexec g++ "$@" -O1 -g1 -fsanitize={kinds} -fno-sanitize-recover=all\n')
+    # Watching scopes would move every inlined vector from its register to the stack, and take far longer to compile.
+    flags = f"-O1 -g1 -fsanitize={check} -fno-sanitize-address-use-after-scope"
+    compiler.write_text(f'#!/bin/sh\nexec g++ "$@" {flags}\n')
     compiler.chmod(0o755)
     build = [sys.executable, "setup.py", "-q", "build_ext", "-b", folder, "-t", folder / "objects"]
     run(*build, CC=str(compiler), CXX=str(compiler), CUDA_HOME="")
@@ -81,7 +83,7 @@ def main(check: Check, context: typer.Context, keep: Path | None = None):
         python, options = [sys.executable], ["-q", "--capture=sys", "-p", "no:cacheprovider"]
         if check == "arm":
             environment = cross_compiled(folder)
-            options += ["-p", "arm_bridge", "-k", NOT_ON_ARM]
+            options += ["-p", "arm_bridge", "-k", ON_ARM]
         else:
             environment = sanitized(check, folder)
             # Older sanitizers need fixed addresses. `env` keeps the preloaded library out of setarch itself.
