@@ -20,8 +20,9 @@ from lacnf_fast.training.job import train
 from lacnf_fast.training.quality import Probe, Quality
 
 # The fastest shipped model up to each number of sites, within the range that all of them were checked on.
-LADDER = ((12**2, "site-2"), (32**2, "site-3"), (2 * 64**2, "site"))
-LARGE = "site-6"
+LADDER = ((14**2, "site-2"), (17**2, "site-3"), (40**2, "site-4"), (2 * 64**2, "site"))
+LARGE = "site-large"
+ORDERED, ORDERED_SITES, ORDERED_LAM = "site-ordered", 36**2, 4.3  # past the transition, large lattices have their own
 
 MAX_AUTO_SITES = 2**15  # beyond, the cluster update beats every flow
 GOOD, USABLE = 0.8, 0.6  # acceptances that need no tuning, and that are preferred to the cluster update
@@ -68,6 +69,8 @@ def shipped_for(lattice: Lattice) -> str | None:
     covered = lattice.ndim == 2 and 4 <= short <= 64 and long <= 2 * short
     if not (covered and lattice.periodic and lattice.m2 == -4 and 4 <= lattice.lam <= 9):
         return None
+    if lattice.sites >= ORDERED_SITES and lattice.lam < ORDERED_LAM:
+        return ORDERED
     return next(name for sites, name in LADDER if lattice.sites <= sites)
 
 
@@ -107,4 +110,4 @@ def _shipped(name: str) -> Choice:
 
 
 def _fresh(ndim: int) -> Choice:
-    return "untrained", new_flow("site", {"ndim": ndim, "width": 4 if ndim == 1 else 6, "lengths": [1.2, 4.0]})
+    return "untrained", new_flow("site", {"ndim": ndim})

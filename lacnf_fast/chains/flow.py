@@ -53,7 +53,7 @@ class FlowChain(Chain):
 
     def advance(self, out: Record) -> None:
         log_w, accepted = out["log_w"][:, 0], out["accepted"][:, 0]
-        rows = {name: out[name][:, 0] for name in ("sums", "slices", "fields") if name in out}
+        rows: Record = {name: out[name][:, 0] for name in ("sums", "slices", "fields") if name in out}
         if not len(log_w):
             return
         before = self._rows | ({"fields": self._current_field()[0]} if "fields" in rows else {})

@@ -6,6 +6,7 @@ from math import log, prod
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from lacnf_fast.errors import InputError, finite_number, whole_number
@@ -52,7 +53,7 @@ def reduced_couplings(lattice: Lattice) -> tuple[float, float]:
 @lru_cache(maxsize=256)
 def hyper_inputs(lattice: Lattice) -> Tensor:
     """[N, 19 d + 5]: how far each site is from the edges, the size of the lattice, and the theory."""
-    columns = []
+    columns: list[ArrayLike] = []
     for x, n in zip(np.indices(lattice.shape).reshape(lattice.ndim, -1), lattice.shape, strict=True):
         for d in (x, n - 1 - x):
             columns += [*(d == k for k in range(6)), 2 / (2 + d), np.exp(-d / 8)]
@@ -77,7 +78,7 @@ class SiteFlow(Flow):
     def __init__(
         self,
         ndim: int = 2,
-        width: int = 4,
+        width: int = 6,
         lengths: Sequence[float] = (1.2, 3.5, 12.0),
         hidden: int = 96,
         rank: int = 48,
@@ -178,7 +179,7 @@ class SiteFlow(Flow):
     def conditional(self, w: dict[str, Tensor], taps: Tensor) -> tuple[Sequence[Tensor], ...]:
         """Taps [n, site, tap] → the shifts, and each stage's b and c, all of which broadcast to [n, site]."""
         linear = torch.einsum("nsk,skh->hns", taps, w["tap"])
-        odd, even, mix = [], [], iter(w["mix"].unbind(1))
+        odd, even, mix = list[Tensor](), list[Tensor](), iter(w["mix"].unbind(1))
         for y in linear:
             gate = torch.ones_like(y)
             for earlier_odd, earlier_even in zip(odd, even, strict=True):

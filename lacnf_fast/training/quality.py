@@ -31,14 +31,15 @@ def quality_of(proposed: np.ndarray, target: np.ndarray) -> Quality:
     """From log w of the model's draws, and of fields that follow p. Those show what the model never proposes."""
     proposed = np.sort(np.where(np.isfinite(proposed), proposed, -LOST))
     target = np.where(np.isfinite(target), target, LOST)
-    # In equilibrium, a step up in weight is as likely as an accepted step down.
-    steps_up = 1 - (np.searchsorted(proposed, target, "left") + np.searchsorted(proposed, target, "right")).mean() / (
-        2 * len(proposed)
-    )
+    # The mean of min(1, w′/w) over all pairs of a state and a proposal.
+    lighter = np.searchsorted(proposed, target)
+    accepted = len(proposed) - lighter + np.exp(np.r_[-np.inf, np.logaddexp.accumulate(proposed)][lighter] - target)
     weights = np.exp(proposed - proposed[-1])
     both = np.concatenate([proposed, target])
     spread = np.minimum(np.abs(both - np.median(both)), 1e4).mean() if proposed[-1] > -LOST else 1e4
-    return Quality(min(1.0, float(2 * steps_up)), float(weights.mean() ** 2 / (weights**2).mean()), float(spread))
+    return Quality(
+        float(accepted.mean() / len(proposed)), float(weights.mean() ** 2 / (weights**2).mean()), float(spread)
+    )
 
 
 class Probe:

@@ -42,4 +42,4 @@ def loss(flow: SiteFlow, lattice: Lattice, phi: Tensor, threads: int) -> Tensor:
     return table.flatten() @ gradient.flatten() / float(mismatch.var() * lattice.sites + 1e-12) ** 0.5
 
 
-RECIPE = Recipe(loss, lr=1e-2, batch_sites=2**15, steps=4000, min_batch=16, native=True, probe_sites=2**21)
+RECIPE = Recipe(loss, lr=6e-3, batch_sites=2**15, steps=4000, min_batch=16, native=True, probe_sites=2**21)

@@ -22,9 +22,10 @@ def test_round_trip(kind, tmp_path):
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_a_file_of_format_1_still_gives_its_density():
-    recorded = model_info(SAMPLE)
-    found = load_model(SAMPLE).log_prob(Lattice(**recorded["lattice"]), torch.tensor(recorded["phi"]))
+@pytest.mark.parametrize("sample", [SAMPLE, DATA / "site_format_1.safetensors"], ids=["slice", "site"])
+def test_a_file_of_format_1_still_gives_its_density(sample):
+    recorded = model_info(sample)
+    found = load_model(sample).log_prob(Lattice(**recorded["lattice"]), torch.tensor(recorded["phi"]))
     assert found.tolist() == pytest.approx(recorded["log_q"], abs=1e-4)  # fp32 networks
 
 
