@@ -58,7 +58,8 @@ def plan_run(lattice: Lattice, n: int, backend: str, threads: int, insist: bool,
     if not _reaches(quality, GOOD):
         steps = justified_steps(lattice, n, trained)
         steps = max(steps, FEWEST_STEPS) if insist and not _reaches(quality, USABLE) else steps
-        if tuned := _tuned(lattice, best[1], trained, steps, pilot, progress):
+        lr = 0.003 if quality.acceptance > 0.1 else 0.01  # a start that is nearly right is worth keeping
+        if tuned := _tuned(lattice, best[1], lr, steps, pilot, progress):
             best, quality = min((best, quality), tuned, key=lambda pair: pair[1].spread)
     return best if insist or _reaches(quality, USABLE) else None
 
@@ -81,7 +82,7 @@ def justified_steps(lattice: Lattice, n: int, trained: bool) -> int:
 
 
 def _tuned(
-    lattice: Lattice, start: Flow, trained: bool, steps: int, pilot: Probe, progress: bool
+    lattice: Lattice, start: Flow, lr: float, steps: int, pilot: Probe, progress: bool
 ) -> tuple[Choice, Quality] | None:
     """The cache's model of these steps, so that a command repeats; else its longest trained, if that will do."""
     cache = ModelCache(lattice, start)
@@ -93,7 +94,6 @@ def _tuned(
                 return (f"tuned-{tried}", flow), quality
     if steps < FEWEST_STEPS:
         return None
-    lr = 0.004 if trained else None
     made = train(lattice, start, steps=steps, lr=lr, seed=0, threads=1, device="cpu", progress=progress, parallel=False)
     cache.save(steps, made.flow, made.info)
     return (f"tuned-{steps}", made.flow), pilot(made.flow)

@@ -27,7 +27,7 @@ def test_the_comparison_notices_a_coupling_that_is_off_by_half_a_percent():
 
 @pytest.mark.parametrize("lattice", PAPER, ids=str)
 @pytest.mark.parametrize(
-    ("model", "symmetrize", "n"), [("slice", False, 5000), ("slice", True, 600), (None, True, 20_000)]
+    ("model", "symmetrize", "n"), [("slice", False, 5000), ("slice", True, 2000), (None, True, 20_000)]
 )
 def test_the_papers_line_is_right_with_either_flow(lattice, model, symmetrize, n):
     assert agrees(run(lattice, n, model=model, symmetrize=symmetrize).observables, REFERENCE[lattice])
