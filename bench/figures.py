@@ -51,7 +51,7 @@ def race_tables(race: dict[str, Any]) -> dict[str, str]:
         ["acceptance", *(f"{flow['acceptance']:.0%}" for flow in flows)],
         ["ESS", *(f"{flow['ess']:.0%}" for flow in flows)],
     ]
-    flow_table = markdown(["site flow", *columns], quality + against("cluster") + against("wolff"))
+    flow_table = markdown(["site flow", *columns], quality + [row for name in methods[1:] for row in against(name)])
     return {f"race-{name}": rates(name) for name in ("chi2", "energy", "phi2")} | {"race-flow": flow_table}
 
 

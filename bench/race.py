@@ -1,6 +1,6 @@
 """Races the flow against the classical updates, on the line m_p L ≈ 4.
 
-    python bench/race.py            # about 3 minutes on two cores; writes the results and the README's plot
+    python bench/race.py            # about 4 minutes on two cores; writes the results and the README's plot
     python bench/race.py --quick    # under a minute; prints only
     python bench/race.py --replot   # draws the plot again from the results
 
@@ -42,7 +42,7 @@ STYLES: dict[str, dict[str, Any]] = {
 
 # A run lasts SECONDS, or longer to reach ENOUGH steps, within the two limits.
 SECONDS, ENOUGH, MOST_SECONDS, MOST_STEPS = 0.6, 2**16, 30.0, 2**21
-PARTS, MORE_ROUNDS, LONG_SECONDS = 16, 3, 8.0
+PARTS, MORE_ROUNDS, LONG_SECONDS = 16, 7, 8.0
 
 type Entry = dict[str, Any]
 

@@ -8,6 +8,7 @@ __lazy_modules__ = ["lacnf_fast.storage.cache", "lacnf_fast.training.job", "lacn
 import sys
 from functools import lru_cache
 from math import log2
+from typing import Any
 
 import torch
 
@@ -26,7 +27,8 @@ ORDERED, ORDERED_SITES, ORDERED_LAM = "site-ordered", 36**2, 4.3  # past the tra
 
 MAX_AUTO_SITES = 2**15  # beyond, the cluster update beats every flow
 GOOD, USABLE = 0.8, 0.6  # acceptances that need no tuning, and that are preferred to the cluster update
-FEWEST_STEPS, MOST_STEPS = 128, 2**14
+FEWEST_STEPS, FEWEST_FRESH_STEPS, MOST_STEPS = 128, 1024, 2**14  # fewer steps than these are wasted
+BATCH_SITES, MOST_FIELDS = 2**15, 256  # in one step of tuning
 PILOT_SITES = 2**21
 PROPOSALS = 10**5  # the run length that a model for `sample` and `log_prob` is tuned for
 
@@ -57,7 +59,8 @@ def plan_run(lattice: Lattice, n: int, backend: str, threads: int, insist: bool,
     quality = pilot(best[1])
     if not _reaches(quality, GOOD):
         steps = justified_steps(lattice, n, trained)
-        steps = max(steps, FEWEST_STEPS) if insist and not _reaches(quality, USABLE) else steps
+        if insist and not _reaches(quality, USABLE):
+            steps = max(steps, FEWEST_STEPS if trained else FEWEST_FRESH_STEPS)
         lr = 0.003 if quality.acceptance > 0.1 else 0.01  # a start that is nearly right is worth keeping
         if tuned := _tuned(lattice, best[1], lr, steps, pilot, progress):
             best, quality = min((best, quality), tuned, key=lambda pair: pair[1].spread)
@@ -76,9 +79,10 @@ def shipped_for(lattice: Lattice) -> str | None:
 
 
 def justified_steps(lattice: Lattice, n: int, trained: bool) -> int:
-    """A power of two that costs a third of the run, or a few seconds if that is more. Costs are in sites drawn."""
-    budget = max(n * lattice.sites / 3, 2e9 if trained else 8e9)
-    return min(MOST_STEPS, 2 ** max(0, int(log2(budget / (1.3e6 + 2000 * lattice.sites)))))
+    """A power of two that costs a third of the run, or some seconds if that is more. Costs are in sites drawn."""
+    budget = max(n * lattice.sites / 3, 2e9 if trained else 4e9)
+    steps = min(MOST_STEPS, 2 ** max(0, int(log2(budget / (1.3e6 + 2000 * lattice.sites)))))
+    return steps if trained or steps >= FEWEST_FRESH_STEPS else 0
 
 
 def _tuned(
@@ -94,7 +98,9 @@ def _tuned(
                 return (f"tuned-{tried}", flow), quality
     if steps < FEWEST_STEPS:
         return None
-    made = train(lattice, start, steps=steps, lr=lr, seed=0, threads=1, device="cpu", progress=progress, parallel=False)
+    batch = min(BATCH_SITES, MOST_FIELDS * lattice.sites)
+    fixed: dict[str, Any] = {"seed": 0, "threads": 1, "device": "cpu", "parallel": False}
+    made = train(lattice, start, steps=steps, lr=lr, batch_sites=batch, progress=progress, **fixed)
     cache.save(steps, made.flow, made.info)
     return (f"tuned-{steps}", made.flow), pilot(made.flow)
 

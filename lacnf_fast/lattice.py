@@ -197,6 +197,9 @@ class Symmetry:
     mirrored: tuple[int, ...]
     sign: int
 
-    def __call__(self, phi: torch.Tensor) -> torch.Tensor:
-        """[n, *shape] → [n, *shape]"""
-        return self.sign * phi.permute(0, *(axis + 1 for axis in self.order)).flip([axis + 1 for axis in self.mirrored])
+    def __call__[Fields: (torch.Tensor, np.ndarray)](self, phi: Fields) -> Fields:
+        """[n, *shape] → [n, *shape]. The image of an array may be a view of it."""
+        library: Any = np if isinstance(phi, np.ndarray) else torch
+        moved = library.moveaxis(phi, tuple(axis + 1 for axis in self.order), tuple(range(1, phi.ndim)))
+        image = library.flip(moved, tuple(axis + 1 for axis in self.mirrored))
+        return image if self.sign > 0 else -image

@@ -73,7 +73,7 @@ def test_a_tuned_flow_gives_the_exact_solutions(lattice, oracle, monkeypatch):
 
 @pytest.mark.parametrize("lattice", [Lattice.hopping((4, 4, 4), 0.18, 1.1), Lattice((3, 3, 3, 3), 3, -5)], ids=str)
 def test_the_flow_matches_hmc_in_three_and_four_dimensions(lattice, monkeypatch):
-    monkeypatch.setattr(defaults, "justified_steps", lambda *_: 256)
+    monkeypatch.setattr(defaults, "justified_steps", lambda *_: 1024)
     hmc = run(lattice, 100_000, "hmc").observables
     truth = {name: (hmc[name].value, hmc[name].error) for name in ("abs_m", "phi2", "energy", "chi2", "binder")}
     assert agrees(run(lattice, 100_000, "flow").observables, truth)
