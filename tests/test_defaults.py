@@ -43,6 +43,7 @@ def test_a_tuned_model_is_cached_and_a_damaged_entry_is_remade_the_same(cache, m
     assert digest(plan(threads=2)[1]) == digest(load_model(entry)) == digest(flow)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_processes_may_race_for_an_entry(cache):
     racers = [multiprocessing.get_context("fork").Process(target=FastSampler(FAR).run, args=(1,)) for _ in range(2)]
     for racer in racers:

@@ -8,7 +8,6 @@ from oracles import REFERENCE, agrees, free_field
 from toys import FREE, GaussianFlow
 
 from lacnf_fast import FastSampler, InputError, Lattice, Run
-from lacnf_fast.analysis import correlators
 
 CRITICAL = Lattice(8, lam=6.008)
 
@@ -57,12 +56,6 @@ def test_correlators_of_an_open_lattice_do_not_wrap_around():
     assert not {"pole_mass_L", "xi"} & run.observables.keys()
     with pytest.raises(InputError, match="periodic"):
         run.effective_mass()
-
-
-def test_long_and_short_time_extents_take_the_same_transform(monkeypatch):
-    dense = kept(CRITICAL).correlator().value
-    monkeypatch.setattr(correlators, "MAX_DENSE", 4)
-    np.testing.assert_allclose(kept(CRITICAL).correlator().value, dense, rtol=1e-5)  # fp32
 
 
 def test_derived_errors_match_numerical_linearization():

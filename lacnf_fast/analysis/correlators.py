@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -14,18 +14,11 @@ from lacnf_fast.chains.base import Record
 from lacnf_fast.errors import InputError
 from lacnf_fast.lattice import Lattice
 
-MAX_DENSE = 256  # up to this extent, one matrix product is faster than a short FFT for every step
-
 
 def power(lattice: Lattice, slices: np.ndarray) -> np.ndarray:
     """Slice sums [..., T] → |φ̃(ω, 0)|²/N at ω = 0 … π. Zeros after an open lattice keep it from wrapping around."""
-    extent = lattice.shape[0]
-    if extent > MAX_DENSE:
-        modes = np.fft.rfft(slices, _period(lattice))
-        return (modes.real**2 + modes.imag**2) / lattice.sites
-    parts = np.tensordot(_waves(extent, _period(lattice), lattice.sites), slices, (-1, -1))
-    np.square(parts, out=parts)
-    return np.moveaxis(parts[0] + parts[1], 0, -1)
+    modes = np.fft.rfft(slices, _period(lattice))  # not a matrix product, whose rounding depends on BLAS's threads
+    return (modes.real**2 + modes.imag**2) / lattice.sites
 
 
 def zero_momentum(lattice: Lattice, replicas: Sequence[Replica]) -> Estimate:
@@ -101,13 +94,6 @@ def _from_fields(lattice: Lattice, replicas: Sequence[Replica], shape: tuple[int
         return pairs.reshape(*pairs.shape[:2], -1) / norm
 
     return estimate(Primaries(replicas, partial(map, measure), int(np.prod(shape)))).reshape(shape)
-
-
-@cache
-def _waves(extent: int, period: int, sites: int) -> np.ndarray:
-    """[2, ω, t]: the real and imaginary parts of the Fourier matrix."""
-    waves = np.fft.rfft(np.eye(extent), period, 0) / np.sqrt(sites)
-    return np.array([waves.real, waves.imag], np.float32)
 
 
 def _spectrum(lattice: Lattice, replicas: Sequence[Replica]) -> Primaries:
