@@ -34,6 +34,10 @@ class Draws:
         fields = None if self.fields is None else self.fields[rows]
         return Draws(self.log_q[rows], self.sums[rows], self.slices[rows], fields)
 
+    def log_w(self, lattice: Lattice) -> np.ndarray:
+        """−S − log q"""
+        return -self.sums @ lattice.coefficients - self.log_q
+
     def fill(self, lattice: Lattice, phi: Tensor, log_q: Tensor) -> None:
         """Measures fields where they are, and copies the results here."""
         torch.from_numpy(self.log_q).copy_(log_q)

@@ -26,8 +26,7 @@ def probe_record(backend: Backend, ensemble: Ensemble, n: int = PROBES) -> Recor
     for rows in (draws[start : start + batch] for start in range(0, n, batch)):
         phi = torch.from_numpy(ensemble.draw(len(rows)))
         rows.fill(lattice, phi, backend.log_prob(phi.to(backend.device)))
-    log_w = -draws.sums @ lattice.coefficients - draws.log_q
-    return {"sums": draws.sums[:, None], "slices": draws.slices[:, None], "log_w": log_w[:, None]}
+    return {"sums": draws.sums[:, None], "slices": draws.slices[:, None], "log_w": draws.log_w(lattice)[:, None]}
 
 
 class FlowChain(Chain):
@@ -97,9 +96,9 @@ class FlowChain(Chain):
 
     def _adopt(self, field: np.ndarray) -> None:
         """Moves to a field [1, *shape] that this back end did not draw."""
-        measured = Draws.empty(self.lattice, 1, fields=True)
-        measured.fill(self.lattice, torch.from_numpy(field), torch.zeros(1))
-        self._settle(measured, float(log_weights(self.backend, field)[0]))
+        measured, phi = Draws.empty(self.lattice, 1, fields=True), torch.from_numpy(field)
+        measured.fill(self.lattice, phi, self.backend.log_prob(phi.to(self.backend.device)))
+        self._settle(measured, float(measured.log_w(self.lattice)[0]))
 
     def _settle(self, state: Draws, log_w: float) -> None:
         self._rows = {"sums": state.sums[0], "slices": state.slices[0]}

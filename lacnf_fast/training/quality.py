@@ -70,4 +70,4 @@ class Probe:
         with torch.no_grad(), np.errstate(all="ignore"):
             backend = make_backend(flow, lattice, device=self.device, threads=self.threads)
             backend.draw(key, 0, draws)
-            return quality_of(-draws.sums @ lattice.coefficients - draws.log_q, log_weights(backend, fields))
+            return quality_of(draws.log_w(lattice), log_weights(backend, fields))
