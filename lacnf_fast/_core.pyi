@@ -13,4 +13,15 @@ def accept(
     accepted: ndarray,
     current: float,
 ) -> tuple[int, float]: ...
+def resample(
+    log_w: ndarray,
+    log_stride: float,
+    epoch: int,
+    step: int,
+    next: int,
+    reported: int,
+    ahead: float,
+    row: ndarray,
+    reported_log_w: ndarray,
+) -> tuple[int, int, int, float]: ...
 def repeat_rejected(accepted: ndarray, before: ndarray, rows: ndarray) -> None: ...

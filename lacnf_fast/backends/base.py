@@ -35,8 +35,8 @@ class Draws:
         return Draws(self.log_q[rows], self.sums[rows], self.slices[rows], fields)
 
     def log_w(self, lattice: Lattice) -> np.ndarray:
-        """−S − log q"""
-        return -self.sums @ lattice.coefficients - self.log_q
+        """−S − log q. Each row's bits are its own, which a matrix product would not promise."""
+        return -(self.sums * lattice.coefficients).sum(1) - self.log_q
 
     def fill(self, lattice: Lattice, phi: Tensor, log_q: Tensor) -> None:
         """Measures fields where they are, and copies the results here."""

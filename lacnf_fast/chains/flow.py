@@ -1,5 +1,8 @@
 """The independence Metropolis–Hastings chain on a flow's proposals."""
 
+from dataclasses import replace
+from functools import cached_property
+
 import numpy as np
 import torch
 
@@ -12,21 +15,15 @@ from lacnf_fast.streams import Streams
 PROBES = 256
 
 
+def weighed(backend: Backend, fields: np.ndarray) -> Draws:
+    """Float32 fields [n, *shape] that the back end did not draw, measured as if it had."""
+    draws, phi = Draws.empty(backend.lattice, len(fields)), torch.from_numpy(fields)
+    draws.fill(backend.lattice, phi, backend.log_prob(phi.to(backend.device)))
+    return replace(draws, fields=fields)
+
+
 def log_weights(backend: Backend, fields: np.ndarray) -> np.ndarray:
-    """−S − log q of float32 fields [n, *shape]."""
-    phi = torch.from_numpy(fields)
-    action = backend.lattice.sums(phi).numpy() @ backend.lattice.coefficients
-    return -action - backend.log_prob(phi.to(backend.device)).cpu().numpy()
-
-
-def probe_record(backend: Backend, ensemble: Ensemble, n: int = PROBES) -> Record:
-    """sums, slices and log_w, each [n, 1, ...], of fields that follow p itself."""
-    lattice = backend.lattice
-    draws, batch = Draws.empty(lattice, n), max(1, BATCH_SITES // lattice.sites)
-    for rows in (draws[start : start + batch] for start in range(0, n, batch)):
-        phi = torch.from_numpy(ensemble.draw(len(rows)))
-        rows.fill(lattice, phi, backend.log_prob(phi.to(backend.device)))
-    return {"sums": draws.sums[:, None], "slices": draws.slices[:, None], "log_w": draws.log_w(lattice)[:, None]}
+    return weighed(backend, fields).log_w(backend.lattice)
 
 
 class FlowChain(Chain):
@@ -41,21 +38,20 @@ class FlowChain(Chain):
     def __init__(self, backend: Backend, streams: Streams, threads: int) -> None:
         self.backend, self.lattice, self.streams, self.threads = backend, backend.lattice, streams, threads
         self._proposal_key, self._accept_key = streams.key("proposal"), streams.key("accept")
-        self._probe: Record | None = None
 
     def columns(self, fields: bool) -> Columns:
         return super().columns(fields) | {"log_w": ((), np.float64)}
 
     def start(self) -> None:
         self._step, self._origin = 0, -1  # the state is proposal number `_origin`, or the starting field
-        self._adopt(self._thermalize().draw(1))
+        self._adopt(self._ensemble.draw(1))
 
     def advance(self, out: Record) -> None:
         log_w, accepted = out["log_w"][:, 0], out["accepted"][:, 0]
         rows: Record = {name: out[name][:, 0] for name in ("sums", "slices", "fields") if name in out}
         if not len(log_w):
             return
-        before = self._rows | ({"fields": self._current_field()[0]} if "fields" in rows else {})
+        before = self._present("fields" in rows)
         self.backend.draw(self._proposal_key, self._step, Draws(log_w, **rows))
         isa, coefficients = native.instruction_set(), self.lattice.coefficients
         last, self._log_w = _core.accept(
@@ -64,9 +60,7 @@ class FlowChain(Chain):
         for name, column in rows.items():
             _core.repeat_rejected(accepted, before[name].view(np.uint8), column.view(np.uint8))
         if last >= 0:
-            self._origin = self._step + last
-            self._rows = {name: rows[name][last].copy() for name in self._rows}
-            self._field = rows["fields"][last : last + 1].copy() if "fields" in rows else None
+            self._move_to(self._step + last, rows, last)
         self._step += len(log_w)
 
     def state(self) -> dict[str, np.ndarray]:
@@ -83,21 +77,29 @@ class FlowChain(Chain):
             self._adopt(field)
 
     def probe(self) -> Record:
-        if self._probe is None:
-            self._thermalize()
-        assert self._probe is not None
-        return self._probe
+        """sums, slices and log_w, each [PROBES, 1, ...], of fields that follow p itself."""
+        batch, parts = max(1, BATCH_SITES // self.lattice.sites), []
+        for start in range(0, PROBES, batch):
+            draws = weighed(self.backend, self._ensemble.draw(min(batch, PROBES - start)))
+            parts.append({"sums": draws.sums, "slices": draws.slices, "log_w": draws.log_w(self.lattice)})
+        return {name: np.concatenate([part[name] for part in parts])[:, None] for name in parts[0]}
 
-    def _thermalize(self) -> Ensemble:
-        """Cluster chains, probed on the way since their thermalization is most of the cost."""
-        ensemble = Ensemble(self.lattice, self.streams.key("start"), self.threads)
-        self._probe = probe_record(self.backend, ensemble)
-        return ensemble
+    @cached_property
+    def _ensemble(self) -> Ensemble:
+        return Ensemble(self.lattice, self.streams.key("start"), self.threads)
+
+    def _present(self, fields: bool) -> Record:
+        """The state, as one row of each column."""
+        return self._rows | ({"fields": self._current_field()[0]} if fields else {})
+
+    def _move_to(self, origin: int, columns: Record, row: int) -> None:
+        """Proposal number `origin`, which is that row of the columns, becomes the state."""
+        self._origin, self._rows = origin, {name: columns[name][row].copy() for name in self._rows}
+        self._field = columns["fields"][row : row + 1].copy() if "fields" in columns else None
 
     def _adopt(self, field: np.ndarray) -> None:
         """Moves to a field [1, *shape] that this back end did not draw."""
-        measured, phi = Draws.empty(self.lattice, 1, fields=True), torch.from_numpy(field)
-        measured.fill(self.lattice, phi, self.backend.log_prob(phi.to(self.backend.device)))
+        measured = weighed(self.backend, field)
         self._settle(measured, float(measured.log_w(self.lattice)[0]))
 
     def _settle(self, state: Draws, log_w: float) -> None:

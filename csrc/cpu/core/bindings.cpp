@@ -1,6 +1,7 @@
 #include "cpu/binding.h"
 #include "cpu/core/accept.h"
 #include "cpu/core/core.h"
+#include "cpu/core/resample.h"
 
 using namespace lacnf;
 
@@ -29,6 +30,17 @@ PYBIND11_MODULE(_core, m) {
     py::gil_scoped_release released;
     const int64_t last = accept(parse_isa(isa), key, first, coefficients, block, current);
     return std::pair(last, current);
+  });
+
+  m.def("resample", [](py::array log_w, double log_stride, int64_t epoch, int64_t step, int64_t next, int64_t reported,
+                       double ahead, py::array row, py::array reported_log_w) {
+    const int64_t rows = log_w.size(), n = row.size();
+    const double* weights = buffer<const double>(log_w, rows, "log_w");
+    const Steps steps{n, buffer<int64_t>(row, n, "row"), buffer<double>(reported_log_w, n, "reported_log_w")};
+    Walker walker{step, next, reported, ahead};
+    py::gil_scoped_release released;
+    const int64_t done = resample(weights, rows, log_stride, epoch, walker, steps);
+    return std::tuple(done, walker.next, walker.reported, walker.ahead);
   });
 
   m.def("repeat_rejected", [](py::array accepted, py::array before, py::array rows) {
