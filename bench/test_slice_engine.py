@@ -44,7 +44,7 @@ def test_compiled(timed, n):
 
     @torch.compile(dynamic=False)
     def step(z, before, first):
-        features = model.features(LATTICE, slice(1, 2), before, first, lambda times, block, y: y)
+        features = model.features(LATTICE, slice(1, 2), before, first, lambda times, block, y: y, grid)
         return model.realnvp(z, features, grid)
 
     def sample():

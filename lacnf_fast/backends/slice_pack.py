@@ -56,9 +56,6 @@ class SlicePack:
     net_out_bias: Tensor  # [D, 2]
     s_scale: Tensor  # [D]
 
-    def to(self, device: torch.device | str) -> SlicePack:
-        return SlicePack(**{name: tensor.to(device) for name, tensor in vars(self).items()})
-
 
 def multiply_adds(depth: int, width: int, shape: tuple[int, ...]) -> int:
     """Those in the matrix products of one sample, when slice 0's features are cached and gates skip frozen sites."""
@@ -68,8 +65,9 @@ def multiply_adds(depth: int, width: int, shape: tuple[int, ...]) -> int:
 
 
 @torch.no_grad()
-def pack(flow: SliceFlow, lattice: Lattice) -> SlicePack:
-    """On the CPU, wherever the flow is."""
+@torch.autocast("cpu", enabled=False)
+def pack(flow: SliceFlow, lattice: Lattice, device: torch.device | None = None) -> SlicePack:
+    """On the CPU, wherever the flow is. `device` is where to measure BatchNorm's statistics."""
     (times, length), depth, width = lattice.shape, flow.depth, flow.width
     size = 4 * width * (16 * times + (2 * depth + 12) * length)
     native.require_memory(size, f"a slice flow of width {width} on {lattice}", "use a narrower model")
@@ -85,20 +83,20 @@ def pack(flow: SliceFlow, lattice: Lattice) -> SlicePack:
     def nets(key: str) -> Tensor:
         return torch.stack([torch.stack([tensor(f"realnvp.{j}.{i}.{key}") for j in "st"]) for i in range(depth)])
 
-    table = flow.normalization(lattice)
+    table = flow.normalization(lattice, device)
     scale, shift = (part.to("cpu", torch.float32) for part in table)
     shift = shift + scale * blocks("conv.bias")
     shift[:, 2:] += blocks("skip_net.bias", range(3, 5))
 
     stem = tensor("nets.0.0.weight").transpose(0, 1)  # [5 inputs, 3, W]
-    t, wraps = torch.arange(times, dtype=torch.float32), float(lattice.periodic)
+    t, wraps = torch.arange(times, dtype=torch.float32, device="cpu"), float(lattice.periodic)
     scalars = torch.stack([t / times, (t == 0).float(), torch.full_like(t, lattice.lam)], 1)
     inside = stem.new_tensor([[wraps, 1, 1], [1, 1, 1], [1, 1, wraps]])  # the taps that exist, for each kind of site
 
     zeros = table[0].new_zeros(length, 1, 1)
-    first_features = flow.features(lattice, slice(0, 1), zeros, zeros, Table(*table))[..., 0, 0].to(
-        "cpu", torch.float32
-    )
+    with torch.autocast(zeros.device.type, enabled=False):
+        first_features = flow.features(lattice, slice(0, 1), zeros, zeros, Table(*table))
+    first_features = first_features[..., 0, 0].to("cpu", torch.float32)
     projection, projection_bias = nets("skip_net.weight"), nets("skip_net.bias") + nets("conv.bias")
 
     tensors = {

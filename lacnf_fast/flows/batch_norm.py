@@ -2,33 +2,30 @@
 
 The paper's models were trained, and run, on each time slice's statistics over the batch. Here those are measured once
 per lattice and set of weights, on the model's own draws. Slice 0 is never measured: its input is the same everywhere,
-so its variance is zero and the layer's output is exactly its bias.
+so its variance is zero and the layer's output is exactly its bias. Any fixed statistics give an exact chain, and poor
+ones only cost acceptance.
 """
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from copy import deepcopy
 from dataclasses import dataclass, field
-from threading import Lock
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from lacnf_fast import streams
 from lacnf_fast.flows.weights import digest
 from lacnf_fast.lattice import Lattice
+from lacnf_fast.storage.statistics import load_statistics, save_statistics
 
 if TYPE_CHECKING:
     from lacnf_fast.flows.slice import SliceFlow
 
-DRAWS = 2500
-MEASURED_SITES = 32 * DRAWS  # per slice: longer slices average over more sites, and need fewer draws
-NOISE_KEY = 2304_01798
-CACHED_TABLES = 64
-
-_cache: OrderedDict[tuple[object, ...], tuple[Tensor, Tensor]] = OrderedDict()
-_cache_lock = Lock()
+DRAWS = 256
+MEASURED_SITES = 256 * DRAWS  # per slice: longer slices average over more sites, and need fewer draws
+SOBOL_DIMENSIONS = 1024
 
 
 @dataclass
@@ -39,8 +36,7 @@ class Table:
     shift: Tensor
 
     def __call__(self, times: slice, block: int, y: Tensor) -> Tensor:
-        scale, shift = (values[times, block].T[:, None, :, None] for values in (self.scale, self.shift))
-        return y * scale + shift
+        return _applied(self.scale[times, block], self.shift[times, block], y)
 
 
 @dataclass
@@ -48,57 +44,81 @@ class BatchStatistics:
     """Normalizes each slice by its own mean and biased variance over sites and samples, and keeps them."""
 
     layers: list[nn.BatchNorm1d]
-    means: list[Tensor] = field(default_factory=list)
-    variances: list[Tensor] = field(default_factory=list)
+    kept: list[Tensor] = field(default_factory=list)
 
     def __call__(self, times: slice, block: int, y: Tensor) -> Tensor:
         if not self.layers:
             return y
-        variance, mean = torch.var_mean(y, (1, 3), correction=0)
-        self.means.append(mean.detach().T)
-        self.variances.append(variance.detach().T)
-        later = torch.arange(times.start, times.stop, device=y.device) > 0
-        scale, shift = _affine(self.layers[block], mean.T, variance.T, later)
-        return y * scale.T[:, None, :, None] + shift.T[:, None, :, None]
+        mean = y.mean((1, 3), keepdim=True)  # `var_mean` over these two axes takes several times as long
+        moments = torch.stack([mean[:, 0, :, 0], (y - mean).square().mean((1, 3))]).mT
+        self.kept.append(moments.detach())
+        return _applied(*_affine(self.layers[block], moments, times.start), y)
 
-    def measured(self) -> tuple[Tensor, Tensor]:
-        """The means and the variances so far, both [slices, blocks, W/2]."""
+    def measured(self) -> Tensor:
+        """The means and the variances so far, [2, slices, blocks, W/2]."""
         blocks = len(self.layers)
-        mean, variance = (
-            torch.stack([torch.cat(values[block::blocks]) for block in range(blocks)], 1)
-            for values in (self.means, self.variances)
-        )
-        return mean, variance
+        return torch.stack([torch.cat(self.kept[block::blocks], 1) for block in range(blocks)], 2)
 
 
-def frozen_table(flow: SliceFlow, lattice: Lattice) -> tuple[Tensor, Tensor]:
+def frozen_table(flow: SliceFlow, lattice: Lattice, device: torch.device | None) -> tuple[Tensor, Tensor]:
     """Scale and shift, both [T, blocks, W/2], differentiable in the layers' own weights."""
     layers = flow.batch_statistics().layers
     like = layers[0].weight
-    later = torch.arange(lattice.shape[0], device=like.device) > 0
-    mean, variance = (values.to(like) for values in _statistics(flow, lattice))
-    columns = [_affine(layer, mean[:, i], variance[:, i], later) for i, layer in enumerate(layers)]
+    moments = _statistics(flow, lattice, device or like.device).to(like)
+    columns = [_affine(layer, moments[:, :, block], 0) for block, layer in enumerate(layers)]
     return torch.stack([scale for scale, _ in columns], 1), torch.stack([shift for _, shift in columns], 1)
 
 
-def _affine(layer: nn.BatchNorm1d, mean: Tensor, variance: Tensor, later: Tensor) -> tuple[Tensor, Tensor]:
-    """Statistics [slices, W/2] → scale and shift."""
-    scale = layer.weight * (variance + layer.eps).rsqrt() * later[:, None]
+def even_noise(n: int, shape: tuple[int, ...]) -> Tensor:
+    """[n, *shape]: standard normal noise from Sobol points, whose averages are as good as those of 10 n random draws.
+
+    Sites beyond the points' dimension take the same points again, in another order.
+    """
+    sites, generator = shape[0] * shape[1], torch.Generator().manual_seed(0)
+    with torch.device("cpu"):
+        sobol = torch.quasirandom.SobolEngine(min(sites, SOBOL_DIMENSIONS), scramble=True, seed=0)
+        points = torch.special.ndtri(sobol.draw(n, dtype=torch.float64) + 2**-31).float()  # of cells 2⁻³⁰ wide
+        orders = [torch.randperm(n, generator=generator) for _ in range(0, sites, SOBOL_DIMENSIONS)]
+    return torch.cat([points[order] for order in orders], 1)[:, :sites].unflatten(1, shape)
+
+
+def _affine(layer: nn.BatchNorm1d, moments: Tensor, start: int) -> tuple[Tensor, Tensor]:
+    """Means and variances [2, slices from `start` on, W/2] → scale and shift."""
+    mean, variance = moments
+    later = torch.arange(start, start + len(mean), device=mean.device)[:, None] > 0
+    scale = layer.weight * (variance + layer.eps).rsqrt() * later
     return scale, layer.bias - mean * scale
 
 
-@torch.compiler.disable
-def _statistics(flow: SliceFlow, lattice: Lattice) -> tuple[Tensor, Tensor]:
-    key = (digest(flow), lattice.shape, lattice.lam, lattice.boundary)
-    with _cache_lock:
-        if key not in _cache:
-            draws = max(2, min(DRAWS, MEASURED_SITES // lattice.shape[1]))
-            statistics = flow.batch_statistics()
-            with torch.inference_mode(False), torch.no_grad():
-                noise = torch.from_numpy(streams.normal(NOISE_KEY, 0, draws, lattice.shape))
-                flow.transform(lattice, noise.to(statistics.layers[0].weight), statistics)
-                _cache[key] = statistics.measured()
-            if len(_cache) > CACHED_TABLES:
-                _cache.popitem(last=False)
-        _cache.move_to_end(key)
-        return _cache[key]
+def _applied(scale: Tensor, shift: Tensor, y: Tensor) -> Tensor:
+    """Both [slices, W/2], on y [W/2, X, slices, n]."""
+    return y * scale.T[:, None, :, None] + shift.T[:, None, :, None]
+
+
+def _statistics(flow: SliceFlow, lattice: Lattice, device: torch.device) -> Tensor:
+    """From this process's memory, from the user's cache, or measured on `device`."""
+    draws = max(2, min(DRAWS, MEASURED_SITES // lattice.shape[1]))
+    name = f"{draws} Sobol draws of {digest(flow)} on {lattice.shape} {lattice.boundary} at {lattice.lam!r}"
+    if not (known := _remembered(name)):
+        with torch.inference_mode(False):  # they must serve autograd too
+            if (moments := load_statistics(name)) is None:
+                save_statistics(name, moments := _measured(flow, lattice, draws, device))
+        known.append(moments)
+    return known[0]
+
+
+@lru_cache(maxsize=64)
+def _remembered(name: str) -> list[Tensor]:
+    """Empty at first. Threads that both measure both take the first result."""
+    return []
+
+
+def _measured(flow: SliceFlow, lattice: Lattice, draws: int, device: torch.device) -> Tensor:
+    """In fp32 whatever the caller's settings, since other callers get the result too."""
+    like = next(flow.parameters())
+    if (like.device, like.dtype) != (device, torch.float32):
+        flow = deepcopy(flow).to(device, torch.float32)
+    statistics = flow.batch_statistics()
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        flow.transform(lattice, even_noise(draws, lattice.shape).to(device), statistics)
+    return statistics.measured().cpu()

@@ -6,11 +6,11 @@ whole rows and one matrix product, at any chosen sites and in any dimension.
 
 from dataclasses import dataclass
 from functools import lru_cache
-from math import prod
+from math import log, prod
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import elu, glu, leaky_relu
+from torch.nn.functional import glu, leaky_relu
 
 from lacnf_fast.errors import InputError, whole_number
 
@@ -42,7 +42,6 @@ class Grid:
     parities: tuple[Stencil, Stencil]
 
 
-@torch.compiler.disable
 @lru_cache(maxsize=256)
 @torch.inference_mode(False)  # the cached indices must serve autograd too
 def grid_of(shape: tuple[int, ...], periodic: bool, device: torch.device) -> Grid:
@@ -80,6 +79,12 @@ class Conv(nn.Module):
 
     def forward(self, h: Tensor) -> Tensor:
         return torch.addmm(self.bias[:, None], self.weight.flatten(1), h.flatten(1)).unflatten(1, h.shape[1:])
+
+
+def elu(y: Tensor) -> Tensor:
+    """PyTorch's own calls expm1, which takes up to 15 times as long on a CPU: as long as the matrix products."""
+    positive = y.relu()
+    return ((y - positive).mul_(1 / log(2)).exp2_() + positive).sub_(1)
 
 
 def celu(y: Tensor) -> Tensor:

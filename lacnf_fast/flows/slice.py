@@ -10,7 +10,7 @@ from torch.nn.functional import glu, leaky_relu, pad
 from lacnf_fast.errors import InputError
 from lacnf_fast.flows.base import Flow, log_normal
 from lacnf_fast.flows.batch_norm import BatchStatistics, Table, frozen_table
-from lacnf_fast.flows.layers import Conv, Couplings, Grid, celu, checked_size, grid_of
+from lacnf_fast.flows.layers import Conv, Couplings, Grid, celu, checked_size, elu, grid_of
 from lacnf_fast.lattice import Lattice
 
 # (some time slices, a block's index, its convolution's output [W/2, X, those slices, n]) → that output, normalized
@@ -49,7 +49,7 @@ class SliceFlow(Flow):
         self.batch_norm = bool(batch_norm)
         self.config = {"depth": depth, "width": width, "batch_norm": self.batch_norm}
         blocks = [Block(width, skip, self.batch_norm) for skip in (False, False, True, True)]
-        self.nets = nn.ModuleList([nn.Sequential(Conv(5, width, 3), nn.ELU()), *blocks])
+        self.nets = nn.ModuleList([nn.Sequential(Conv(5, width, 3)), *blocks])
         self.realnvp = Couplings(depth, width, ndim=1)
 
     def check(self, lattice: Lattice) -> None:
@@ -58,18 +58,32 @@ class SliceFlow(Flow):
 
     def batch_statistics(self) -> BatchStatistics:
         """A `Normalize` that uses each slice's statistics over the batch, as the paper does while it trains."""
-        return BatchStatistics([module for module in self.modules() if isinstance(module, nn.BatchNorm1d)])
+        return BatchStatistics([module for module in self.nets.modules() if isinstance(module, nn.BatchNorm1d)])
 
-    def normalization(self, lattice: Lattice) -> tuple[Tensor, Tensor]:
-        """The scale and the shift of each block's convolution, both [T, 4 blocks, W/2]."""
+    def normalization(self, lattice: Lattice, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
+        """The scale and the shift of each block's convolution, both [T, 4 blocks, W/2], where the weights are.
+
+        Statistics that have yet to be measured are measured on `device`, or else there too.
+        """
         if self.batch_norm:
-            return frozen_table(self, lattice)
+            return frozen_table(self, lattice, device)
         ones = next(self.parameters()).new_ones(lattice.shape[0], 4, self.width // 2)
         return ones, 0 * ones
 
-    def features(self, lattice: Lattice, times: slice, before: Tensor, first: Tensor, normalize: Normalize) -> Tensor:
-        """The slices before those at `times` and the first one, both [X, times, n] → [W, X, times, n]."""
-        gather = self.grid(lattice, before).everywhere.gather
+    def features(
+        self,
+        lattice: Lattice,
+        times: slice,
+        before: Tensor,
+        first: Tensor,
+        normalize: Normalize,
+        grid: Grid | None = None,
+    ) -> Tensor:
+        """The slices before those at `times` and the first one, both [X, times, n] → [W, X, times, n].
+
+        torch.compile needs the `grid` given, since it cannot trace its cache.
+        """
+        gather = (grid or self.grid(lattice, before)).everywhere.gather
         t = torch.arange(times.start, times.stop, dtype=before.dtype, device=before.device)[:, None]
         first = first * (t > 0) * lattice.periodic
         inputs = torch.broadcast_tensors(before, first, t / lattice.shape[0], 0 * t + (t == 0), 0 * t + lattice.lam)
@@ -78,7 +92,7 @@ class SliceFlow(Flow):
         def block(i: int, h: Tensor, skip: Tensor | None = None) -> Tensor:
             return self.nets[i](norm(i - 1, self.nets[i].get_submodule("conv")(gather(h))), skip)
 
-        h0 = self.nets[0](gather(torch.stack(inputs)))
+        h0 = elu(self.nets[0](gather(torch.stack(inputs))))
         h1 = h0 + block(1, h0)
         h2 = h1 + block(2, h1)
         h3 = h2 + block(3, h2, h1)

@@ -32,7 +32,15 @@ def fill(module: nn.Module, weights: Mapping[str, Tensor], source: str) -> None:
     require_finite(module, source)
 
 
+@torch.no_grad()
+def all_finite(module: nn.Module) -> bool:
+    values = torch.cat([parameter.reshape(-1) for parameter in module.parameters()])
+    return all(bound.isfinite() for bound in values.aminmax())
+
+
 def require_finite(module: nn.Module, source: str) -> None:
+    if all_finite(module):
+        return
     for name, parameter in module.named_parameters():
         if not parameter.isfinite().all():
             raise InputError(f"{source}: the weights {name!r} contain NaN or infinite values")

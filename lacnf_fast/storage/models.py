@@ -25,8 +25,8 @@ type PathLike = str | os.PathLike[str]
 
 
 def new_flow(kind: str, config: dict[str, Any], seed: int = 0) -> Flow:
-    """A flow with fresh weights. PyTorch's global generator is left as it was."""
-    with torch.random.fork_rng(devices=[]):
+    """A flow with fresh weights, on the CPU. PyTorch's global generator is left as it was."""
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.default_generator.manual_seed(seed)
         try:
             return getattr(import_module(f"lacnf_fast.flows.{kind}"), KINDS[kind])(**config)

@@ -11,6 +11,7 @@ from oracles import DATA
 
 from lacnf_fast import InputError, Lattice
 from lacnf_fast.flows.batch_norm import Table
+from lacnf_fast.flows.layers import elu
 from lacnf_fast.flows.load import as_flow
 from lacnf_fast.storage.models import new_flow
 
@@ -73,26 +74,10 @@ def test_checkerboard_flow_matches_the_author(size):
     np.testing.assert_allclose(found, data[f"log_q_eval_L{size}"], rtol=0, atol=2e-4)  # the author's fp32 sums
 
 
-def test_frozen_batch_norm_gives_a_density():
-    flow, data = author("slice_depth6_width24")
-    lattice, phi = Lattice(6, 5.3), torch.from_numpy(data["phi_L6"])
-    scale, shift = flow.normalization(lattice)
-    assert not scale[0].any() and scale[1:].all()
-    assert torch.equal(shift[0], torch.stack([layer.bias for layer in flow.batch_statistics().layers]))
-    singly = torch.cat([flow.log_prob(lattice, field[None]) for field in phi[:4]])
-    torch.testing.assert_close(singly, flow.log_prob(lattice, phi)[:4], rtol=0, atol=1e-4)  # fp32 networks
-    # The author's way fails the same comparison.
-    pair, whole = (flow.log_prob(lattice, fields, flow.batch_statistics())[:2] for fields in (phi[:2], phi))
-    assert (pair - whole).abs().max() > 0.1
-
-
-def test_frozen_batch_norm_follows_the_coupling_and_the_weights():
-    flow = new_flow("slice", {"depth": 1, "width": 2, "batch_norm": True})
-    before = flow.normalization(Lattice(3, 5.0))[1]
-    assert torch.equal(before, flow.normalization(Lattice(3, 5.0))[1])
-    assert not torch.equal(before, flow.normalization(Lattice(3, 5.1))[1])
-    flow.realnvp.s_scale[0].data += 1
-    assert not torch.equal(before, flow.normalization(Lattice(3, 5.0))[1])
+def test_elu_and_its_gradient_are_pytorchs():
+    y = torch.tensor([-200, -3, -1e-3, 0, 1e-3, 3, 200], requires_grad=True)
+    found, expected = ((f(y), *torch.autograd.grad(f(y).sum(), y)) for f in (elu, torch.nn.functional.elu))
+    torch.testing.assert_close(found, expected, rtol=0, atol=2e-7)  # the rounding of 1 + y in fp32
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from lacnf_fast.analysis.estimate import Estimate
 from lacnf_fast.cli import main
 from lacnf_fast.storage.models import model_info
 
-QUICK = ["reproduce", "--threads", "1", "--json"]
+QUICK = ["reproduce", "--device", "cpu", "--threads", "1", "--json"]
 
 
 def test_narrow_models_beside_the_paper(tmp_path, capsys):
@@ -27,7 +27,6 @@ def test_narrow_models_beside_the_paper(tmp_path, capsys):
 
 
 def test_a_tiny_full_study_resumes_without_training_again(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("lacnf_fast.flows.batch_norm.DRAWS", 64)
     monkeypatch.setattr("lacnf_fast.training.quality.MOST_SAMPLES", 16)
     words = [*QUICK, "--full", "--width", "2", "--train-steps", "1", "-L", "8", "--out", str(tmp_path)]
     assert main([*words, "-n", "20"]) == 0
