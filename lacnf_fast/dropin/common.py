@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -11,19 +11,17 @@ from torch import Tensor, nn
 from lacnf_fast import lattice as lattices
 from lacnf_fast import native, streams, training
 from lacnf_fast.backends.base import Backend
-from lacnf_fast.backends.choose import checked_device, make_backend
+from lacnf_fast.backends.choose import checked_device
+from lacnf_fast.dropin.engines import backend_of
 from lacnf_fast.errors import InputError, whole_number
 from lacnf_fast.flows.author import bare_weights
 from lacnf_fast.flows.base import Flow
 from lacnf_fast.flows.load import as_flow
-from lacnf_fast.flows.weights import digest
 from lacnf_fast.training.couplings import PAPER_POOL, paper_recipe
 
 TRAINING_COUPLINGS = (4.75, 5.45)
 
 type Device = str | torch.device
-
-_engines: WeakKeyDictionary[nn.Module, tuple[object, Backend]] = WeakKeyDictionary()
 
 
 class Lattice:
@@ -57,10 +55,10 @@ def sample_fn(lattice: Lattice, net: nn.Module, batch: int = 100, device: Device
     """Proposals [batch, L, L] and their log q: differentiable, or under `no_grad` from the fast engine."""
     if not (isinstance(net, Flow) and needs_gradient(net)):
         return draw(engine(lattice, net, device), net, batch)
-    target = theory(lattice)
+    target, where = theory(lattice), device_of(device)
     noise = streams.normal(fresh_seed(), 0, checked_batch(batch, target), target.shape)
-    phi, logq = net.transform(target, torch.from_numpy(noise).to(next(net.parameters())))
-    return phi.to(checked_device(device)), logq.to(checked_device(device), phi.dtype)
+    phi, logq = net.transform(target, torch.from_numpy(noise).to(weight_of(net)))
+    return phi.to(where), logq.to(where, phi.dtype)
 
 
 def logprob_fn(lattice: Lattice, net: nn.Module, phi: Tensor) -> Tensor:
@@ -68,7 +66,9 @@ def logprob_fn(lattice: Lattice, net: nn.Module, phi: Tensor) -> Tensor:
     target, like = theory(lattice), weight_of(net)
     phi = target.fields(phi)
     rows = phi.reshape(-1, *target.shape)
-    if isinstance(net, Flow) and needs_gradient(net, phi):
+    if not len(rows):
+        logq = rows.new_empty(0)
+    elif isinstance(net, Flow) and needs_gradient(net, phi):
         logq = net.log_prob(target, rows.to(like))
     else:
         logq = engine(lattice, net, phi.device).log_prob(rows.detach().float().contiguous())
@@ -98,7 +98,7 @@ def train(
         lr=lr,
         seed=fresh_seed(),
         threads=torch.get_num_threads(),
-        device=device,
+        device=device_of(device),
         progress=True,
         parallel=False,
     )
@@ -123,7 +123,7 @@ def weight_of(net: nn.Module) -> Tensor:
 
 
 def needs_gradient(net: nn.Module, *inputs: Tensor) -> bool:
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*inputs, *net.parameters()))
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in chain(inputs, net.parameters()))
 
 
 def checked_batch(batch: int, lattice: lattices.Lattice) -> int:
@@ -132,16 +132,16 @@ def checked_batch(batch: int, lattice: lattices.Lattice) -> int:
     return batch
 
 
-def engine(lattice: Lattice, net: nn.Module, device: Device, symmetrize: bool = False) -> Backend:
-    """The fastest back end for the present weights and couplings. A net keeps its latest one."""
+def device_of(device: Device | None) -> torch.device:
+    return checked_device(device) or torch.get_default_device()
+
+
+def engine(lattice: Lattice, net: nn.Module, device: Device) -> Backend:
     weight_of(net)
-    target, where, threads = theory(lattice), checked_device(device), torch.get_num_threads()
-    key = (digest(net), target, where, threads, symmetrize)
-    if net not in _engines or _engines[net][0] != key:
-        _engines[net] = key, make_backend(as_flow(net)[1], target, device=where, threads=threads, symmetrize=symmetrize)
-    return _engines[net][1]
+    return backend_of(net, theory(lattice), device_of(device))
 
 
 def draw(backend: Backend, net: nn.Module, batch: int) -> tuple[Tensor, Tensor]:
     phi, logq = backend.sample(fresh_seed(), 0, checked_batch(batch, backend.lattice))
-    return phi.to(weight_of(net).dtype), logq.to(weight_of(net).dtype)
+    dtype = weight_of(net).dtype
+    return phi.to(dtype), logq.to(dtype)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from lacnf_fast import lattice as lattices
 from lacnf_fast import native
 from lacnf_fast.backends.choose import checked_device
+from lacnf_fast.backends.symmetrized import Symmetrized
 from lacnf_fast.chains.flow import FlowChain
 from lacnf_fast.dropin.common import Device, draw, engine, fresh_seed, weight_of
 from lacnf_fast.dropin.l_acnf import Lattice, l_ACNF, logprob_fn, sample_fn, train
@@ -34,7 +35,7 @@ def sample_symmetric(
     lattice: Lattice, net: nn.Module, batch: int = 100, device: Device = "cpu"
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Draws from q averaged over the 16 rotations, reflections and sign flips: fields, log q and the action."""
-    backend = engine(lattice, net, device, symmetrize=True)
+    backend = Symmetrized(engine(lattice, net, device), even=False)
     phi, logq = draw(backend, net, batch)
     return phi, logq, backend.lattice.action(phi)
 
@@ -50,7 +51,7 @@ def metropolis(
     batch, steps = whole_number("batch", batch), whole_number("steps", steps)
     if steps < batch:
         raise InputError(f"steps must be at least one batch of {batch}, not {steps}")
-    backend = engine(lattice, net, device, symmetrize=True)
+    backend = Symmetrized(engine(lattice, net, device), even=False)
     target, steps = backend.lattice, steps - steps % batch
     native.require_memory(4 * steps * target.sites, f"keeping {steps} fields", "use FastSampler.run, which keeps none")
     chain = FlowChain(backend, Streams(fresh_seed(), target), torch.get_num_threads())

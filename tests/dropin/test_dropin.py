@@ -1,15 +1,21 @@
 """The drop-in, called as scripts for the paper's code call it."""
 
+import gc
+import weakref
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
 from oracles import DATA, REFERENCE, agrees
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import lacnf_fast
 from lacnf_fast import InputError
 from lacnf_fast.analysis.gamma import estimate_series
 from lacnf_fast.backends.symmetrized import Symmetrized
 from lacnf_fast.dropin import cnf_2d, l_acnf, mc_sample
+from lacnf_fast.dropin.common import engine
 from lacnf_fast.dropin.l_acnf import Lattice, logprob_fn, sample_fn
 from lacnf_fast.flows.weights import digest
 
@@ -81,6 +87,77 @@ def test_changes_take_effect_on_the_next_call():
     torch.testing.assert_close(seen[2], net.log_prob(lacnf_fast.Lattice(4, 4.0), phi).float(), **CLOSE)
     lattice.L = 5
     assert sample_fn(lattice, net)[0].shape == (100, 5, 5)
+    assert logprob_fn(lattice, net, torch.zeros(0, 5, 5)).shape == (0,)
+
+
+def through_numpy(net):
+    net.realnvp.t[0].conv2.weight.detach().numpy()[-1, -1, -1] += 1
+
+
+def by_an_optimizer(net):
+    for weights in net.parameters():
+        weights.grad = torch.ones_like(weights)
+    torch.optim.SGD(net.parameters(), 0.01).step()
+
+
+def in_shared_memory(net):
+    net.share_memory().realnvp.s_scale[1].data += 1
+
+
+def by_other_strides(net):
+    weight = net.realnvp.t[0].conv1.weight
+    weight.data = weight.data.transpose(0, 1)
+
+
+def by_swapped_layers(net):
+    net.realnvp.s, net.realnvp.t = net.realnvp.t, net.realnvp.s
+
+
+CHANGES = {
+    "through NumPy": through_numpy,
+    "an optimizer": by_an_optimizer,
+    "shared memory": in_shared_memory,
+    "other strides": by_other_strides,
+    "swapped layers": by_swapped_layers,
+    "a state dict": lambda net: net.load_state_dict(l_acnf.l_ACNF(2, 4).state_dict()),
+    "an assigned state dict": lambda net: net.load_state_dict(l_acnf.l_ACNF(2, 4).state_dict(), assign=True),
+    "a new parameter": lambda net: setattr(net.realnvp.t[1].conv3, "bias", torch.nn.Parameter(torch.ones(1))),
+    "a vector": lambda net: vector_to_parameters(1.5 * parameters_to_vector(net.parameters()), net.parameters()),
+    "another precision": lambda net: net.double().realnvp.s_scale[0].data.add_(1),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@torch.no_grad()
+def test_no_engine_outlives_its_weights(change):
+    """Each change is made twice, so the second meets the layout that the first left."""
+    torch.manual_seed(0)
+    lattice, net, phi = Lattice(2, 5.3), l_acnf.l_ACNF(2, 4), torch.randn(2, 2, 2)
+    for _ in range(2):
+        before = engine(lattice, net, "cpu")
+        assert engine(lattice, net, "cpu") is before
+        CHANGES[change](net)
+        assert engine(lattice, net, "cpu") is not before
+        assert torch.equal(logprob_fn(lattice, net, phi), logprob_fn(lattice, deepcopy(net), phi))
+
+
+@torch.no_grad()
+def test_a_wrapped_net_is_watched_too_and_none_is_kept_alive():
+    lattice, net, phi = Lattice(2, 5.3), torch.nn.DataParallel(l_acnf.l_ACNF(2, 4)), torch.randn(2, 2, 2)
+    before = logprob_fn(lattice, net, phi)
+    net.module.realnvp.s_scale[0].data += 1
+    assert not torch.equal(logprob_fn(lattice, net, phi), before)
+    gone, net = weakref.ref(net), None
+    gc.collect()
+    assert gone() is None
+
+
+def test_the_callers_defaults_do_not_reach_the_engine(net):
+    """As in a script that has called set_default_device, or runs under autocast."""
+    lattice, phi = Lattice(3, 5.0), torch.randn(2, 3, 3)
+    with torch.no_grad(), torch.device("meta"), torch.autocast("cpu"):
+        found = engine(lattice, net, "cpu").log_prob(phi)
+    torch.testing.assert_close(found, logprob_fn(lattice, net.double(), phi), **CLOSE)
 
 
 def test_an_imported_model_is_accepted_as_under_the_authors_code(net):
