@@ -10,6 +10,7 @@ __lazy_modules__ = [
     "lacnf_fast.native",
     "lacnf_fast.profiling.measure",
     "lacnf_fast.profiling.show",
+    "torch",
 ]
 
 from dataclasses import asdict
@@ -17,6 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+import torch
 from typer import Option
 
 from lacnf_fast.backends.choose import make_backend
@@ -64,8 +66,10 @@ def profile(
 
     found = measure(build, threads, precision, seconds)
     subject = {"model": name, "backend": built.name, "device": str(built.device), "precision": precision} | processor()
-    title = "{}; model {model}, backend {backend} on {device}, {precision}; {cpu}, {instruction_set}"
-    title = title.format(lattice, **subject)
+    if built.device.type == "cuda":
+        subject["gpu"] = torch.cuda.get_device_name(built.device)
+    title = "{}; model {model}, backend {backend} on {device}, {precision}; "
+    title = (title + ("{gpu}" if "gpu" in subject else "{cpu}, {instruction_set}")).format(lattice, **subject)
     if as_json:
         options.print_json({"lattice": lattice.as_dict(), "symmetrize": symmetrize} | subject | asdict(found))
     else:

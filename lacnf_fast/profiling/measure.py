@@ -27,6 +27,7 @@ from lacnf_fast.streams import Streams
 KEY = 0
 BATCHES = [8**power for power in range(8)]
 MAX_SLICES = 2**24  # bounds a batch's record
+MAX_TRACED_SITES = 2**26  # bounds the fields of a trace, of which a GPU would draw many GB in its time
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def measure(build: Callable[[int], Backend], threads: int, precision: str, secon
 
 def write_trace(backend: Backend, batch: int, path: Path) -> None:
     """One batch each of `sample`, `log_prob` and the chain, in the JSON format that Perfetto opens."""
-    chain = _chain(backend)
+    chain, batch = _chain(backend), max(1, min(batch, MAX_TRACED_SITES // backend.lattice.sites))
     with torch.profiler.profile() as profiler:
         backend.log_prob(backend.sample(KEY, 0, batch)[0])
         chain.advance(chain.empty_record(batch))

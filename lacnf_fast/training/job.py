@@ -82,7 +82,7 @@ def train(
     limits = _limits(plan, steps, seconds, target)
     team = Team.joined() if parallel else Team()
     threads = distributed.local_threads(threads) if team.size > 1 else native.thread_count(threads)
-    where = checked_device(device) or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    where = checked_device(device) or torch.device("cuda" if torch.cuda.is_available() and not plan.native else "cpu")
     path = Path(out).expanduser() if out is not None and team.rank == 0 else None
 
     with ExitStack() as stack:

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 
 from lacnf_fast.backends.base import Draws
-from lacnf_fast.backends.choose import make_backend
+from lacnf_fast.backends.choose import ENGINES, make_backend, resolve
 from lacnf_fast.chains.classical import Ensemble
 from lacnf_fast.chains.flow import log_weights
 from lacnf_fast.flows.base import Flow
+from lacnf_fast.flows.weights import all_finite
 from lacnf_fast.lattice import Lattice
 from lacnf_fast.streams import Streams
 
@@ -59,15 +60,17 @@ class Probe:
             self.cases.append((lattice, keys.key("probe noise"), fields))
 
     def __call__(self, flow: Flow) -> Quality:
-        if not all(parameter.isfinite().all() for parameter in flow.parameters()):
+        if not all_finite(flow):
             return Quality(0.0, 0.0, np.inf)
-        found = [self._on(flow, *case) for case in self.cases]
+        # A GPU with no engine for this flow would draw it in PyTorch, far more slowly than the CPU's engine does.
+        stranded = flow.kind in ENGINES and resolve(flow.kind, "auto", self.device)[0] == "reference"
+        found = [self._on(flow, "cpu" if stranded else self.device, *case) for case in self.cases]
         spread = np.exp(np.mean([np.log(quality.spread + 1e-12) for quality in found]))
         return Quality(min(q.acceptance for q in found), min(q.ess for q in found), float(spread))
 
-    def _on(self, flow: Flow, lattice: Lattice, key: int, fields: np.ndarray) -> Quality:
+    def _on(self, flow: Flow, device: str | torch.device, lattice: Lattice, key: int, fields: np.ndarray) -> Quality:
         draws = Draws.empty(lattice, len(fields))
         with torch.no_grad(), np.errstate(all="ignore"):
-            backend = make_backend(flow, lattice, device=self.device, threads=self.threads)
+            backend = make_backend(flow, lattice, device=device, threads=self.threads)
             backend.draw(key, 0, draws)
             return quality_of(draws.log_w(lattice), log_weights(backend, fields))

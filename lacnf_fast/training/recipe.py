@@ -36,7 +36,7 @@ class Recipe:
     keep_best: bool = True  # else the last sound weights are the result
     probe_sites: int = 2**19  # per lattice, for the live acceptance and ESS
     probe_lattices: int = 4  # of those covered
-    native: bool = False  # on the CPU the loss runs its own threads, and PyTorch's would only get in their way
+    native: bool = False  # the loss has a CPU kernel with threads of its own, so the CPU is the default device
 
     def batch(self, lattice: Lattice) -> int:
         return max(self.min_batch, round(self.batch_sites / lattice.sites))

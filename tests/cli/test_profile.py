@@ -9,7 +9,7 @@ from lacnf_fast.flows.site import SiteFlow
 from lacnf_fast.flows.slice import SliceFlow
 from lacnf_fast.storage.models import save_model
 
-COMMAND = ["profile", "-L", "4", "--lam", "5", "--threads", "2", "--seconds", "0.002"]
+COMMAND = ["profile", "-L", "4", "--lam", "5", "--device", "cpu", "--threads", "2", "--seconds", "0.002"]
 
 
 @pytest.fixture

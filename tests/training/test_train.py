@@ -21,7 +21,8 @@ from lacnf_fast.training import checkpoint, couplings
 from lacnf_fast.training.quality import Probe
 
 LATTICE = Lattice(4, 5.0)
-TINY = {"flow": "checkerboard", "config": {"depth": 2, "width": 4}, "batch_sites": 256, "threads": 1}
+CPU = {"threads": 1, "device": "cpu"}
+TINY = {"flow": "checkerboard", "config": {"depth": 2, "width": 4}, "batch_sites": 256} | CPU
 TINY_WORDS = "-L 4 --lam 5 --flow checkerboard --config depth=2 --config width=4 --batch-sites 256 --threads 1"
 
 
@@ -39,7 +40,7 @@ def test_a_site_flow_learns_and_reports_its_true_acceptance():
 def test_each_recipe_improves_a_copy_of_the_model(kind, recipe):
     start = new_flow(kind, {"depth": 2, "width": 4} | ({"batch_norm": True} if kind == "slice" else {}))
     before, probe = digest(start), Probe([LATTICE], 4096, 0, torch.device("cpu"), 1)
-    trained = train(LATTICE, start, recipe=recipe, steps=30, lr=0.1, batch_sites=512, seed=1, threads=1)
+    trained = train(LATTICE, start, recipe=recipe, steps=30, lr=0.1, batch_sites=512, seed=1, **CPU)
     assert probe(trained.flow).spread < probe(start).spread / 2
     assert digest(start) == before
 
@@ -161,7 +162,7 @@ def launch():
             "import sys; from lacnf_fast.cli import main; from lacnf_fast.training import loop\n"
             f"loop.CHECKPOINT_SECONDS = 0\n{prelude}\nsys.exit(main())"
         )
-        words = ["train", *TINY_WORDS.split(), "--steps", "1e9", "--out", str(out)]
+        words = ["train", *TINY_WORDS.split(), "--device", "cpu", "--steps", "1e9", "--out", str(out)]
         options = {"env": os.environ | environment, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         started.append(subprocess.Popen([sys.executable, "-c", script, *words], **options))
         return started[-1]
