@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+__lazy_modules__ = ["torch"]
+
 import atexit
 import os
+import sys
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -35,9 +38,16 @@ def local_threads(threads: int | None) -> int:
     return native.thread_count(threads) if threads is not None else max(1, native.thread_count(None) // local_size())
 
 
+def shows_progress(wanted: bool | None = None) -> bool:
+    """Only the first rank shows a bar, and by default only on a terminal or in a notebook."""
+    if wanted is None:
+        wanted = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    return wanted and rank() == 0
+
+
 def take_device() -> None:
     """Makes "cuda" mean this rank's own GPU."""
-    if size() > 1 and not _joined() and torch.cuda.is_available():
+    if size() > 1 and not _joined() and native.has_gpu():
         torch.cuda.set_device(_from_launcher("LOCAL_RANK", 0) % torch.cuda.device_count())
 
 
@@ -45,7 +55,7 @@ def join() -> None:
     """Joins the job's process group, unless the process is alone or the user's script already has."""
     if size() > 1 and not _joined():
         take_device()
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=PATIENCE)
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if native.has_gpu() else "gloo", timeout=PATIENCE)
         atexit.register(_leave)
 
 
@@ -79,7 +89,7 @@ def alongside[T](task: Callable[[], T]) -> T:
 
 
 def _joined() -> bool:
-    return distributed.is_available() and distributed.is_initialized()
+    return "torch" in sys.modules and distributed.is_available() and distributed.is_initialized()
 
 
 def _leave() -> None:
@@ -89,5 +99,5 @@ def _leave() -> None:
 
 def _from_launcher(name: str, default: int) -> int:
     """Batch systems set some of these variables too, for processes that have no group to join."""
-    launched = {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
+    launched = all(key in os.environ for key in ("MASTER_PORT", "MASTER_ADDR", "WORLD_SIZE", "RANK"))
     return int(os.environ.get(name, default)) if launched else default

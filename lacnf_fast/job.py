@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-__lazy_modules__ = ["lacnf_fast.machine", "lacnf_fast.storage.run_writer"]
+__lazy_modules__ = [
+    "lacnf_fast.backends.base",
+    "lacnf_fast.chains.flow",
+    "lacnf_fast.chains.resampled",
+    "lacnf_fast.machine",
+    "lacnf_fast.storage.run_writer",
+]
 
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 from lacnf_fast import distributed, native
 from lacnf_fast.analysis.measure import Measure
@@ -18,10 +24,11 @@ from lacnf_fast.backends.base import Backend
 from lacnf_fast.chains import classical
 from lacnf_fast.chains.base import Chain, Record
 from lacnf_fast.chains.flow import FlowChain
+from lacnf_fast.chains.resampled import ResampledChain
 from lacnf_fast.chains.runner import Runner, convert, sample_bytes
 from lacnf_fast.errors import InputError
 from lacnf_fast.machine import processor, versions
-from lacnf_fast.plan import Plan, Settings, new_plan, stored_plan
+from lacnf_fast.plan import Plan, Request, Settings, new_plan, stored_plan
 from lacnf_fast.report.progress import progress_bar
 from lacnf_fast.run import Run
 from lacnf_fast.storage import runs
@@ -34,11 +41,9 @@ MAX_STEPS = 10**12
 @dataclass(frozen=True)
 class Job:
     settings: Settings
-    n: int
-    method: str
+    request: Request
     out: Path | None
     resume: bool
-    keep_fields: bool
     measure: Measure | None
     progress: bool
 
@@ -46,15 +51,19 @@ class Job:
         distributed.alongside(self._check)
 
     def _check(self) -> None:
-        self.settings.check_method(self.method)
-        if self.n > MAX_STEPS:
-            raise InputError(f"a run is limited to {MAX_STEPS:.0e} steps, not {self.n}")
+        self.settings.check_method(self.request.method)
+        if self.request.chains is not None:
+            if self.request.method not in classical.METHODS:
+                raise InputError(f"chains needs one of the methods {', '.join(classical.METHODS)}")
+            classical.chain_count(self.settings.lattice, self.request.chains)
+        if self.request.n > MAX_STEPS:
+            raise InputError(f"a run is limited to {MAX_STEPS:.0e} steps, not {self.request.n}")
         if self.out is None:
             if self.resume:
                 raise InputError("there is nothing to resume without the run's directory; give out= or --out")
             copies = 1 if distributed.size() == 1 else 3 * distributed.local_size()  # each rank gathers them all
-            size = copies * self.n * sample_bytes(self.settings.lattice, self.keep_fields)
-            native.require_memory(size, f"a run of {self.n} steps", "store it, with out= or --out")
+            size = copies * self.request.n * sample_bytes(self.settings.lattice, self.request.keep_fields)
+            native.require_memory(size, f"a run of {self.request.n} steps", "store it, with out= or --out")
         else:
             if distributed.size() > 1:
                 require_only(self.out, ["rank-*"])
@@ -67,7 +76,7 @@ class Job:
             plan = self._plan(writer, next_stream)
             settings = replace(self.settings, **plan.settled)
             chain = distributed.alongside(lambda: _ready_chain(plan, settings, backend, writer))
-            steps = -(-self.n // (chain.chains * distributed.size())) - (writer.steps if writer else 0)
+            steps = -(-self.request.n // (chain.chains * distributed.size())) - (writer.steps if writer else 0)
             advance = stack.enter_context(progress_bar(plan.method, steps, self.progress))
             runner = Runner(chain, settings.lattice, plan.keep_fields, self.measure, advance)
             if writer is None:
@@ -101,17 +110,17 @@ class Job:
 
         def decide() -> Plan | None:
             if writer:
-                left = self.n - sum(info["steps"] * info["chains"] for info in stored if info)
-                fields = self.keep_fields or "fields" in writer.info.get("columns", ())
+                left = self.request.n - sum(info["steps"] * info["chains"] for info in stored if info)
+                fields = self.request.keep_fields or "fields" in writer.info.get("columns", ())
                 writer.require_space(left * sample_bytes(self.settings.lattice, fields))
             if distributed.rank():
                 return None
             for rank, info in enumerate(stored):
                 if info:
                     place = self._place(rank)
-                    return stored_plan(self.settings, self.method, self.keep_fields, place, info, rank, len(stored))
+                    return stored_plan(self.settings, self.request, place, info, rank, len(stored))
             first = next_stream(len(stored))
-            return new_plan(self.settings, self.n, self.method, self.keep_fields, first, self.progress)
+            return new_plan(self.settings, self.request, first, self.progress)
 
         plan = distributed.together(decide)[0]
         assert plan is not None
@@ -125,9 +134,9 @@ def _ready_chain(
     lattice = settings.lattice.standard
     streams = Streams(settings.seed, lattice, plan.first_stream + distributed.rank())
     if plan.method == "flow":
-        chain: Chain = FlowChain(backend(settings), streams, settings.threads)
+        chain: Chain = (ResampledChain if plan.resample else FlowChain)(backend(settings), streams, settings.threads)
     else:
-        chain = classical.METHODS[plan.method](lattice, streams, settings.threads)
+        chain = classical.METHODS[plan.method](lattice, streams, settings.threads, plan.chains)
     if writer and writer.info:
         runs.open_run(writer.directory, writer.info)  # refuses to build on damaged data
         chain.restore(runs.read_state(writer.directory, writer.info))
@@ -157,7 +166,7 @@ def _describe(plan: Plan, settings: Settings, chain: Chain) -> dict[str, Any]:
 
 
 def _backend_name(chain: Chain) -> str:
-    return chain.backend.name if isinstance(chain, FlowChain) else "cpu"
+    return "cpu" if isinstance(chain, classical.ClassicalChain) else cast("FlowChain", chain).backend.name
 
 
 def _probe(settings: Settings, chain: Chain) -> Record | None:

@@ -7,7 +7,7 @@ __lazy_modules__ = ["numpy", "torch"]
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, replace
 from itertools import permutations, product
-from math import cos, pi, prod, sqrt
+from math import cos, isfinite, pi, prod, sqrt
 from typing import Any
 
 import numpy as np
@@ -117,7 +117,8 @@ class Lattice:
     @property
     def standard(self) -> Lattice:
         """The same theory in the standard convention, which is the one that flows, back ends and chains work in."""
-        return replace(self, convention="standard", field_scale=1.0)
+        plain = self.convention == "standard" and self.field_scale == 1
+        return self if plain else replace(self, convention="standard", field_scale=1.0)
 
     @property
     def couplings(self) -> dict[str, float]:
@@ -138,8 +139,10 @@ class Lattice:
 
     def fields(self, phi: Any, name: str = "phi") -> torch.Tensor:
         """Users' fields as a checked tensor [..., *shape]."""
+        if isinstance(phi, np.ndarray):  # PyTorch takes no negative strides, read-only memory or foreign byte order
+            phi = phi.astype(phi.dtype.newbyteorder("="), "C")
         try:
-            tensor = torch.as_tensor(phi.copy() if isinstance(phi, np.ndarray) else phi)  # any strides, read-only too
+            tensor = torch.as_tensor(phi, device=phi.device if isinstance(phi, torch.Tensor) else "cpu")
         except (TypeError, ValueError, RuntimeError):
             raise InputError(f"{name} must be a tensor or an array of floats, not {type(phi).__name__}") from None
         if tuple(tensor.shape[-self.ndim :]) != self.shape:
@@ -147,20 +150,20 @@ class Lattice:
             raise InputError(f"{name} must have shape [n, {wanted}], not {list(tensor.shape)}")
         if not tensor.is_floating_point():
             raise InputError(f"{name} must hold real floats, not {tensor.dtype}")
-        if tensor.numel() and not all(bound.isfinite() for bound in tensor.detach().aminmax()):
+        if tensor.numel() and not all(map(isfinite, tensor.detach().aminmax())):
             raise InputError(f"{name} contains NaN or infinite values")
         return tensor
 
-    def sums(self, phi: torch.Tensor) -> torch.Tensor:
+    def sums[Fields: (torch.Tensor, np.ndarray)](self, phi: Fields) -> Fields:
         """[..., *shape] → float64 [..., 3]: Σφ², Σφ⁴ and the sum of φφ′ over existing links."""
-        axes = tuple(range(-self.ndim, 0))
-        phi = phi.double()
+        axes, library = tuple(range(-self.ndim, 0)), _library(phi)
+        phi = phi.astype(float, copy=False) if isinstance(phi, np.ndarray) else phi.double()
         square = phi * phi
         links = 0 * square.sum(axes)
-        for axis, extent in zip(axes, self.shape, strict=True):
-            pairs = phi * phi.roll(-1, axis)
-            links = links + (pairs if self.periodic else pairs.narrow(axis, 0, extent - 1)).sum(axes)
-        return torch.stack([square.sum(axes), (square * square).sum(axes), links], -1)
+        for axis in axes:
+            pairs = phi * library.roll(phi, -1, axis)
+            links = links + (pairs if self.periodic else pairs.swapaxes(axis, -1)[..., :-1]).sum(axes)
+        return library.stack([square.sum(axes), (square * square).sum(axes), links], -1)
 
     def action(self, phi: Any) -> torch.Tensor:
         """[..., *shape] → [...]. Differentiable, summed in float64, and returned in at least float32."""
@@ -199,7 +202,12 @@ class Symmetry:
 
     def __call__[Fields: (torch.Tensor, np.ndarray)](self, phi: Fields) -> Fields:
         """[n, *shape] → [n, *shape]. The image of an array may be a view of it."""
-        library: Any = np if isinstance(phi, np.ndarray) else torch
+        library = _library(phi)
         moved = library.moveaxis(phi, tuple(axis + 1 for axis in self.order), tuple(range(1, phi.ndim)))
         image = library.flip(moved, tuple(axis + 1 for axis in self.mirrored))
         return image if self.sign > 0 else -image
+
+
+def _library(phi: Any) -> Any:
+    """Arrays are served without importing PyTorch."""
+    return np if isinstance(phi, np.ndarray) else torch

@@ -1,10 +1,11 @@
-"""What the machine offers the native code: instruction sets, threads and memory."""
+"""What the machine offers the native code: instruction sets, threads, memory and a GPU."""
 
-__lazy_modules__ = ["psutil"]
+__lazy_modules__ = ["psutil", "torch"]
 
 import os
 
 import psutil
+import torch
 
 from lacnf_fast import _core
 from lacnf_fast.errors import InputError, one_of, whole_number
@@ -30,6 +31,15 @@ def thread_count(threads: int | None) -> int:
     if (threads := whole_number("threads", threads)) > MAX_THREADS:
         raise InputError(f"threads is limited to {MAX_THREADS}, not {threads}")
     return threads
+
+
+def cuda_is_lost() -> bool:
+    """Whether this process was forked from one that had used CUDA, which cannot start again in it."""
+    return torch.cuda._is_in_bad_fork()
+
+
+def has_gpu() -> bool:
+    return not cuda_is_lost() and torch.cuda.is_available()
 
 
 def require_memory(size: float, purpose: str, cure: str) -> None:

@@ -4,7 +4,7 @@
     python tests/native_check.py thread     # ThreadSanitizer
     python tests/native_check.py arm        # the baseline kernels for aarch64, under qemu
 
-Further arguments replace the tests to run, and go to pytest. It needs Linux and GCC, and for `arm` Debian's packages
+Further arguments go to pytest, where paths replace the tests. It needs Linux and GCC, and for `arm` Debian's packages
 g++-aarch64-linux-gnu, qemu-user and mmdebstrap. `--keep DIR` builds there instead.
 """
 
@@ -21,7 +21,13 @@ import pybind11
 import typer
 
 ROOT = Path(__file__).resolve().parent.parent
-TESTS = ["test_streams.py", "backends/test_cpu_*.py", "chains/test_*.py", "training/test_site.py"]
+TESTS = [
+    "test_streams.py",
+    "backends/test_cpu_*.py",
+    "chains/test_*.py",
+    "training/test_site.py",
+    "analysis/test_lags.py",
+]
 # Emulation is some thousand times slower, so only the tests that compare a few samples one by one.
 ON_ARM = "test_streams or reference or describes or connected_domain"
 
@@ -88,8 +94,9 @@ def main(check: Check, context: typer.Context, keep: Path | None = None):
             environment = sanitized(check, folder)
             # Older sanitizers need fixed addresses. `env` keeps the preloaded library out of setarch itself.
             python = ["setarch", "-R", "env", f"LD_PRELOAD={environment.pop('LD_PRELOAD')}", *python]
-        given = [Path(word).resolve() if Path(word.split("::")[0]).exists() else word for word in context.args]
-        tests = given or sorted(path for pattern in TESTS for path in (ROOT / "tests").glob(pattern))
+        paths = {word: Path(word).resolve() for word in context.args if Path(word.split("::")[0]).exists()}
+        options += [word for word in context.args if word not in paths]
+        tests = paths.values() or sorted(path for pattern in TESTS for path in (ROOT / "tests").glob(pattern))
         try:
             run(*python, "-m", "pytest", *options, *tests, cwd=folder, **environment)
         except subprocess.CalledProcessError as error:

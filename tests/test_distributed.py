@@ -80,14 +80,14 @@ def test_a_killed_rank_ends_the_other_and_the_job_resumes(tmp_path, monkeypatch)
     monkeypatch.setattr(runner, "BLOCK_BYTES", 2**16)
 
     def job(out, die=False):
-        blocks = iter(range(100))
+        own, blocks = FastSampler(LATTICE, SITE, "cpu", seed=1), iter(range(100))
 
         def corner(phi):
             if die and next(blocks) == 4:
                 os.kill(os.getpid(), signal.SIGKILL)
             return phi[:, 0, 0]
 
-        return FastSampler(LATTICE, SITE, seed=1).run(4000, out=out, resume=bool(out), measure=corner).series["corner"]
+        return own.run(4000, out=out, resume=bool(out), measure=corner).series["corner"]
 
     survivor, killed = on_two_ranks(lambda rank: job(tmp_path, die=rank == 1))
     assert killed is None

@@ -32,6 +32,12 @@ def test_the_action_is_the_papers_sum(shape, boundary):
     torch.testing.assert_close(Lattice(shape, 0.7, -1.5, boundary).action(phi), expected)
 
 
+@given(shapes, boundaries)
+def test_arrays_have_the_sums_of_tensors(shape, boundary):
+    lattice, phi = Lattice(shape, 1, boundary=boundary), field(shape, 3).float()
+    torch.testing.assert_close(torch.from_numpy(lattice.sums(phi.numpy())), lattice.sums(phi))
+
+
 @given(shapes)
 def test_the_other_conventions_have_their_own_actions(shape):
     phi = field(shape)[0]

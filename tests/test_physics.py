@@ -46,7 +46,7 @@ def test_the_papers_line_is_right_with_either_flow(lattice, model, symmetrize, n
     ids=str,
 )
 def test_the_shipped_models_are_as_good_as_promised(lattice, model, acceptance, ess):
-    found = run(lattice, 10_000 if model == "slice" or lattice.sites > 64**2 else 40_000, model=model)
+    found = run(lattice, 10_000 if model == "slice" or lattice.sites > 64**2 else 40_000, model=model, resample=False)
     assert found.acceptance >= acceptance
     assert found.ess >= ess
 
@@ -63,8 +63,7 @@ def test_the_shipped_models_are_as_good_as_promised(lattice, model, acceptance, 
     ],
     ids=str,
 )
-def test_a_tuned_flow_gives_the_exact_solutions(lattice, oracle, monkeypatch):
-    monkeypatch.setattr(defaults, "justified_steps", lambda *_: 256)
+def test_a_tuned_flow_gives_the_exact_solutions(lattice, oracle):
     found = run(lattice, 100_000)
     assert found.method == "flow"
     assert "log_z" in pulls(found.observables, truth := oracle(lattice))
@@ -73,7 +72,7 @@ def test_a_tuned_flow_gives_the_exact_solutions(lattice, oracle, monkeypatch):
 
 @pytest.mark.parametrize("lattice", [Lattice.hopping((4, 4, 4), 0.18, 1.1), Lattice((3, 3, 3, 3), 3, -5)], ids=str)
 def test_the_flow_matches_hmc_in_three_and_four_dimensions(lattice, monkeypatch):
-    monkeypatch.setattr(defaults, "justified_steps", lambda *_: 1024)
+    monkeypatch.setattr(defaults, "justified_steps", lambda *_: 256)
     hmc = run(lattice, 100_000, "hmc").observables
     truth = {name: (hmc[name].value, hmc[name].error) for name in ("abs_m", "phi2", "energy", "chi2", "binder")}
     assert agrees(run(lattice, 100_000, "flow").observables, truth)

@@ -13,12 +13,22 @@ from lacnf_fast import native
 from lacnf_fast.chains import tuning
 from lacnf_fast.chains.base import Chain, Record
 from lacnf_fast.chains.classical_lanes import VECTOR, Lanes, Recipe, classical_vacuum
-from lacnf_fast.errors import InputError
+from lacnf_fast.errors import InputError, whole_number
 from lacnf_fast.lattice import Lattice
 from lacnf_fast.streams import Streams
 
 LARGE_LATTICE = 2**16  # sites; beyond it, half as many chains halve the memory and the start-up
+MAX_CHAINS = VECTOR * native.MAX_THREADS
 MAX_ENERGY_ROUNDING = 0.03  # on the change in HMC's energy; reached only deep in the broken phase
+
+
+def chain_count(lattice: Lattice, chains: int | None) -> int:
+    """`chains` after a check. The default follows neither the threads nor the run's length, so a seed fixes a run."""
+    if chains is None:
+        return VECTOR * (2 if lattice.sites > LARGE_LATTICE else 4)
+    if (chains := whole_number("chains", chains)) % VECTOR or chains > MAX_CHAINS:
+        raise InputError(f"chains must be a multiple of {VECTOR}, up to {MAX_CHAINS}, not {chains}")
+    return chains
 
 
 class ClassicalChain(Chain):
@@ -26,9 +36,10 @@ class ClassicalChain(Chain):
 
     recipe: Recipe
 
-    def __init__(self, lattice: Lattice, streams: Streams, threads: int | None = None) -> None:
-        self.lattice = lattice
-        self.chains = VECTOR * (2 if lattice.sites > LARGE_LATTICE else 4)
+    def __init__(
+        self, lattice: Lattice, streams: Streams, threads: int | None = None, chains: int | None = None
+    ) -> None:
+        self.lattice, self.chains = lattice, chain_count(lattice, chains)
         self.lanes = Lanes(lattice, streams.key(self.method), self.chains, threads)
 
     @abstractmethod
@@ -74,11 +85,13 @@ class MetropolisChain(ClassicalChain):
 class HmcChain(ClassicalChain):
     method = "hmc"
 
-    def __init__(self, lattice: Lattice, streams: Streams, threads: int | None = None) -> None:
+    def __init__(
+        self, lattice: Lattice, streams: Streams, threads: int | None = None, chains: int | None = None
+    ) -> None:
         field, spread = classical_vacuum(lattice)
         if 2**-24 * sqrt(lattice.sites) * (field / spread) ** 2 > MAX_ENERGY_ROUNDING:
             raise InputError(f"single precision cannot resolve HMC's energy on {lattice}; use the cluster method")
-        super().__init__(lattice, streams, threads)
+        super().__init__(lattice, streams, threads, chains)
 
     def tuned(self, cluster: Recipe, window: tuning.Window) -> Recipe:
         return tuning.hmc_recipe(self.lanes, window.variance)

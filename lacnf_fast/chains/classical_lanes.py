@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from math import sqrt
 from typing import Any
 
@@ -52,7 +52,9 @@ class Lanes:
             )
         # The chains, a saved copy of them, and up to three fields of scratch for each running lane.
         copies = 2 * chains + 3 * min(chains, VECTOR * self.threads)
-        native.require_memory(4 * copies * lattice.sites, f"a set of {chains} chains", "use a smaller lattice")
+        native.require_memory(
+            4 * copies * lattice.sites, f"a set of {chains} chains", "use fewer, or a smaller lattice"
+        )
         self.phi = np.full((chains, *lattice.shape), field, np.float32)
         self.generator = np.random.Philox(key=key).random_raw((chains, 2)).view(np.uint32)
 
@@ -62,5 +64,5 @@ class Lanes:
         theory = lattice.shape, lattice.periodic, 2 * lattice.ndim + lattice.m2, lattice.lam
         passes = recipe.sweeps + recipe.flips + recipe.trajectories * recipe.md_steps
         isa, threads = native.instruction_set(), min(self.threads, 1 + steps * passes * self.phi.size // THREAD_WORK)
-        named: dict[str, Any] = asdict(recipe) | out
+        named: dict[str, Any] = vars(recipe) | out
         _classical.advance(isa, threads, *theory, self.phi, self.generator, steps, **named)

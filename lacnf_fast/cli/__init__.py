@@ -1,5 +1,7 @@
 """The `lacnf` command. Every module here imports its heavy dependencies lazily, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -28,8 +30,16 @@ app.command()(profile)
 app.command()(info)
 
 
+def _spare_the_collector() -> None:
+    """PyTorch makes half a million lasting objects, and searching them for garbage takes a third of a short command."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
 def main(args: Sequence[str] | None = None) -> int:
     """Runs a command. The exit status is 0, 1 for a job that failed, 2 for bad input, or 130 after Ctrl-C."""
+    if args is None:
+        _spare_the_collector()
     try:
         return app(list(sys.argv[1:] if args is None else args) or ["--help"], "lacnf", standalone_mode=False) or 0
     except typer.TyperException as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 __lazy_modules__ = [
     "torch",
     "lacnf_fast.analysis.reweighting",
+    "lacnf_fast.chains.classical",
     "lacnf_fast.distributed",
     "lacnf_fast.lattice",
     "lacnf_fast.line",
@@ -22,6 +23,7 @@ import torch
 from typer import Option
 
 from lacnf_fast.analysis.reweighting import OverlapError, with_couplings
+from lacnf_fast.chains.classical import METHODS as CLASSICAL
 from lacnf_fast.cli import options
 from lacnf_fast.distributed import local_threads, rank
 from lacnf_fast.errors import InputError, LacnfError, UnsoundChainError, finite_number
@@ -35,7 +37,18 @@ from lacnf_fast.streams import checked_seed
 
 Steps = Annotated[str, Option("-n", "--steps", metavar="N", help="Steps in all, over all chains and ranks.")]
 Method = Annotated[str, Option("--method", metavar="NAME", help="auto, flow, cluster, hmc or metropolis.")]
+Chains = Annotated[
+    int | None,
+    Option("--chains", metavar="N", help="Chains of a classical method; 16 keep a thread busy (default 64)."),
+]
 Symmetrize = Annotated[bool, Option("--symmetrize", help="Average the flow over the lattice's symmetries.")]
+Resample = Annotated[
+    bool | None,
+    Option(
+        "--resample/--no-resample",
+        help="The flow's chain: resampling, or Metropolis-Hastings (default: site flows above 20x20 resample).",
+    ),
+]
 Out = Annotated[str | None, Option("--out", metavar="DIR", help="Store the run in a new or empty directory.")]
 Resume = Annotated[bool, Option("--resume", help="Continue the run in --out, up to -n steps in all.")]
 KeepFields = Annotated[bool, Option("--keep-fields", help="Store the fields too.")]
@@ -60,11 +73,13 @@ def sample(
     dim: options.Dim = None,
     n: Steps = "100000",
     method: Method = "auto",
+    chains: Chains = None,
     model: options.Model = None,
     backend: options.Backend = "auto",
     device: options.Device = None,
     precision: options.Precision = "fp32",
     symmetrize: Symmetrize = False,
+    resample: Resample = None,
     threads: options.Threads = None,
     seed: options.Seed = None,
     out: Out = None,
@@ -90,9 +105,11 @@ def sample(
         raise InputError("--resume needs the coupling that --pole-mass-L found, in place of that option")
     changes = [parse_change(text) for text in reweight or ()]
     settings: dict[str, Any] = {"model": model, "backend": backend, "device": device, "precision": precision}
-    settings |= {"symmetrize": symmetrize, "threads": threads, "seed": seed if resume else checked_seed(seed)}
-
-    torch.set_num_threads(local_threads(threads))
+    settings |= {"symmetrize": symmetrize, "resample": resample, "threads": threads}
+    settings["seed"] = seed if resume else checked_seed(seed)
+    how: dict[str, Any] = {"keep_fields": keep_fields, "chains": chains, "resume": resume}
+    if method not in CLASSICAL:  # they start in a fraction of the time that importing PyTorch takes
+        torch.set_num_threads(local_threads(threads))
 
     def place(lattice: Lattice) -> Path | None:
         return None if out is None else as_directory(out) / (_label(lattice) if len(lattices) > 1 else "")
@@ -101,7 +118,7 @@ def sample(
         for change in changes:
             with_couplings(lattice, **change)
         if len(lattices) > 1 or pole_mass is not None:
-            FastSampler(lattice, **settings).check_run(steps, method, place(lattice), keep_fields, resume=resume)
+            FastSampler(lattice, **settings).check_run(steps, method, place(lattice), **how)
 
     summaries, failures = [], []
     for lattice in lattices:
@@ -109,7 +126,7 @@ def sample(
         if pole_mass is not None:
             found = find_coupling(lattice, pole_mass, steps, method, **settings)
             lattice, tuned = found.lattice, {"tuned": {found.name: found.coupling.as_dict()}}
-        run = FastSampler(lattice, **settings).run(steps, method, directory, keep_fields, resume=resume)
+        run = FastSampler(lattice, **settings).run(steps, method, directory, **how)
         if rank() == 0:
             summary, failed = summarize(run, changes)
             summaries.append(summary | tuned)

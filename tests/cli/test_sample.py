@@ -33,6 +33,13 @@ def test_the_default_run_is_the_flow_and_is_right(lacnf):
     assert agrees(estimates(summary), REFERENCE[Lattice(**summary["lattice"])] | {"log_z": (84.286, 0.001)})
 
 
+@pytest.mark.parametrize(("options", "parameters"), [("", {"resample": True}), ("--no-resample", {})])
+def test_a_larger_lattice_is_resampled_unless_told_and_is_right_either_way(lacnf, options, parameters):
+    summary = lacnf(f"sample -L 32 --lam 4.572 -n 20000 --seed 1 --json {options}")[1]
+    assert summary["parameters"] == parameters
+    assert agrees(estimates(summary), REFERENCE[Lattice(32, 4.572)])
+
+
 def test_the_table_shows_what_the_json_does(lacnf):
     summary, table = (lacnf(f"sample -L 8 --lam 6.008 {CLUSTER} {form}")[1] for form in ("--json", ""))
     rows = [line.split()[:2] for line in table.splitlines()]
@@ -117,6 +124,7 @@ def test_the_coupling_is_tuned_to_a_pole_mass(lacnf):
         ("sample -L 4,2000 --lam 5 -n 1e8", "GiB"),
         ("sample -L 8 --lam 5 --threads many", "--threads"),
         ("sample -L 8 --lam 5 --method hmc --backend reference", "is for the flow"),
+        ("sample -L 8 --lam 5 --method hmc --chains 20", "multiple of 16"),
         ("sample -L 8 --lam 5 --model absent.pth", "absent.pth"),
         ("sample -L 8 --lam 5 --keep-fields", "--out"),
         ("sample -L 8 --lam 5 --resume", "--out"),
