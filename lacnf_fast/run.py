@@ -15,6 +15,7 @@ import numpy as np
 from lacnf_fast.analysis import correlators, gamma, health, observables, reweighting
 from lacnf_fast.analysis.acceptance import Rejections, Weights, tau_acc_error
 from lacnf_fast.analysis.estimate import Estimate
+from lacnf_fast.analysis.fluctuations import Fluctuations
 from lacnf_fast.analysis.measure import Function, Measure, record_of
 from lacnf_fast.analysis.replica import Replica, check_independent
 from lacnf_fast.analysis.series import Series, by_chain
@@ -100,7 +101,7 @@ class Run:
         if lags is None:
             lags = int(np.fmax(20, 10 * gamma.estimate(primaries)[0].tau_int))
         longest = max(replica.steps for replica in self.replicas)
-        return gamma.autocorrelation(primaries, min(whole_number("lags", lags), longest))[:longest]
+        return Fluctuations.of(primaries, min(whole_number("lags", lags), longest)).rho[0, :longest]
 
     @cached_property
     def checks(self) -> list[health.Check]:
@@ -132,11 +133,11 @@ class Run:
 
     def correlator(self) -> Estimate:
         """G̃(0, t) at t = 0 … T − 1."""
-        return correlators.zero_momentum(self.lattice, self._trusted()).widened(self._missed)
+        return self._correlator.widened(self._missed)
 
     def effective_mass(self) -> Estimate:
         """m_p(t) at t = 0 … T − 1; NaN at t = 0 and where noise leaves it undefined."""
-        return correlators.effective_mass(self.lattice, self._trusted()).widened(self._missed)
+        return correlators.effective_mass(self.lattice, self.replicas, self._correlator).widened(self._missed)
 
     def green(self) -> Estimate:
         """G(r), indexed by the displacement r. Needs the fields."""
@@ -213,6 +214,10 @@ class Run:
     @cached_property
     def _estimates(self) -> dict[str, Estimate]:
         return observables.standard(self.lattice, self.replicas)
+
+    @cached_property
+    def _correlator(self) -> Estimate:
+        return correlators.zero_momentum(self.lattice, self._trusted())
 
     @cached_property
     def _weights(self) -> Weights | None:

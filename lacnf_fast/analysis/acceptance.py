@@ -8,7 +8,8 @@ from math import exp, inf, log, nan
 
 import numpy as np
 
-from lacnf_fast.analysis.gamma import Primaries, estimate
+from lacnf_fast.analysis.gamma import estimate
+from lacnf_fast.analysis.primaries import Primaries
 from lacnf_fast.analysis.replica import Replica
 from lacnf_fast.chains.base import Record
 
@@ -27,15 +28,15 @@ class Weights:
         n, vanishing, top, total, squares = 0, 0, -inf, 0.0, 0.0
         for replica in replicas:
             for logs in map(log_w, replica.blocks()):
-                n, vanishing = n + logs.size, vanishing + int(np.isneginf(logs).sum())
+                n, vanishing = n + logs.size, vanishing + np.count_nonzero(logs == -inf)
                 if (highest := float(logs.max())) > top:
                     total, squares, top = total * exp(top - highest), squares * exp(2 * (top - highest)), highest
                 if top > -inf:
                     weights = np.exp(logs - top).ravel()
-                    total, squares = total + float(weights.sum()), squares + float(weights @ weights)
+                    total, squares = total + float(weights.sum()), squares + float(np.square(weights).sum())
         if not total:
-            return cls(n, nan, 0.0, vanishing)
-        return cls(n, top + log(total / n), total**2 / (n * squares), vanishing)
+            return cls(n, nan, 0.0, int(vanishing))
+        return cls(n, top + log(total / n), total**2 / (n * squares), int(vanishing))
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,10 @@ def tau_acc_error(replicas: Sequence[Replica]) -> float:
 
 
 def _waits(blocks: Iterator[Record]) -> Iterator[np.ndarray]:
-    """[rows, chains, 1]: the steps since each chain last moved."""
+    """[1, rows, chains]: the steps since each chain last moved."""
     waited: np.ndarray | int = 0
     for block in blocks:
         steps = np.arange(1, len(block["accepted"]) + 1)[:, None]
         waits = steps - np.maximum.accumulate(np.where(block["accepted"] > 0, steps, -waited))
         waited = waits[-1]
-        yield waits[..., None]
+        yield waits[None]

@@ -1,69 +1,73 @@
-"""Two-point functions, and the masses and lengths that follow from them. No mean is subtracted, since ⟨φ⟩ = 0."""
+"""Two-point functions, and the masses and lengths that follow from them. No mean is subtracted, since ⟨φ⟩ = 0.
+
+G(r) = G(−r) in every sample, so only half of a periodic correlator is measured.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from math import prod
 
 import numpy as np
 
 from lacnf_fast.analysis.estimate import Estimate
-from lacnf_fast.analysis.gamma import Linear, Primaries, estimate
+from lacnf_fast.analysis.gamma import estimate
+from lacnf_fast.analysis.lags import squared, within_samples
+from lacnf_fast.analysis.primaries import Linear, Primaries
 from lacnf_fast.analysis.replica import Replica
 from lacnf_fast.chains.base import Record
 from lacnf_fast.errors import InputError
 from lacnf_fast.lattice import Lattice
 
 
-def power(lattice: Lattice, slices: np.ndarray) -> np.ndarray:
-    """Slice sums [..., T] → |φ̃(ω, 0)|²/N at ω = 0 … π. Zeros after an open lattice keep it from wrapping around."""
-    modes = np.fft.rfft(slices, _period(lattice))  # not a matrix product, whose rounding depends on BLAS's threads
-    return (modes.real**2 + modes.imag**2) / lattice.sites
+def distances(lattice: Lattice) -> np.ndarray:
+    """For t = 0 … T − 1, the index of G̃(0, t) in `slice_pairs`."""
+    times = np.arange(lattice.shape[0])
+    return np.minimum(times, len(times) - times) if lattice.periodic else times
+
+
+def slice_pairs(lattice: Lattice, block: Record) -> np.ndarray:
+    """[distance, rows, chains]: each sample's G̃(0, t)."""
+    extent = lattice.shape[0]
+    pairs = within_samples(block["slices"], extent // 2 if lattice.periodic else extent - 1, lattice.periodic)
+    pairs *= extent / lattice.sites**2
+    return pairs
 
 
 def zero_momentum(lattice: Lattice, replicas: Sequence[Replica]) -> Estimate:
     """G̃(0, t) at t = 0 … T − 1."""
-    in_time = partial(time_correlator, lattice)
-    return estimate(_spectrum(lattice, replicas), lambda means: (in_time(means), in_time))
+    return estimate(_in_time(lattice, replicas))[distances(lattice)]
 
 
-def effective_mass(lattice: Lattice, replicas: Sequence[Replica]) -> Estimate:
-    """m_p(t) at t = 0 … T − 1. It is NaN at t = 0, and where noise leaves it undefined."""
+def effective_mass(lattice: Lattice, replicas: Sequence[Replica], correlator: Estimate) -> Estimate:
+    """m_p(t) at t = 0 … T − 1, given `zero_momentum`. It is NaN at t = 0, and where noise leaves it undefined."""
     _require_periodic(lattice, "the pole mass")
+    index, half = distances(lattice), lattice.shape[0] // 2 + 1
+    before, after = (np.roll(index, shift)[:half] for shift in (1, -1))
 
     def derive(means: np.ndarray) -> tuple[np.ndarray, Linear]:
-        mass, by_neighbour, by_centre = _mass(time_correlator(lattice, means))
+        mass, by_neighbour, by_centre = (x[:half, None, None] for x in _mass(means[index]))
+        return mass.ravel(), lambda pairs: by_neighbour * (pairs[before] + pairs[after]) + by_centre * pairs
 
-        def linear(delta: np.ndarray) -> np.ndarray:
-            change = time_correlator(lattice, delta)
-            return by_neighbour * _neighbours(change) + by_centre * change
-
-        return mass, linear
-
-    found = estimate(_spectrum(lattice, replicas), derive)
-    keep = np.where(resolved(zero_momentum(lattice, replicas)) & (np.arange(len(found)) > 0), 1, np.nan)
-    return Estimate(found.value * keep, found.error * keep, found.tau_int * keep)
+    found = estimate(_in_time(lattice, replicas), derive, means=correlator.value[:half])
+    return found[index].where(resolved(correlator) & (index > 0))
 
 
-def summaries(lattice: Lattice, spectrum: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From the mean of `power`: m_p L, ξ and G̃(0, T/2), with their gradients [3, len(spectrum)]."""
-    extent, last = lattice.shape[0], lattice.shape[-1]
-    correlator = time_correlator(lattice, spectrum)
-    mass, by_neighbour, by_centre = _mass(correlator)
-    plateau = (np.arange(extent) >= 2) & (np.arange(extent) <= extent - 2)
-    by_time = np.zeros((2, extent))
-    by_time[0] = _neighbours(np.where(plateau, by_neighbour, 0)) + np.where(plateau, by_centre, 0)
-    by_time[0] *= last / plateau.sum()
-    by_time[1, extent // 2] = 1
-    # The transpose of `time_correlator`: every frequency but 0 and π stands for two.
-    twice = np.where(2 * np.arange(len(spectrum)) % extent == 0, 1, 2)
-    by_mass, by_middle = np.fft.rfft(by_time).real * twice / lattice.sites
+def summaries(lattice: Lattice, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From the mean of `slice_pairs`: m_p L, ξ and G̃(0, T/2), with their gradients [3, len(pairs)]."""
+    extent, last, index = lattice.shape[0], lattice.shape[-1], distances(lattice)
+    correlator, plateau = pairs[index], index >= 2
+    mass, by_neighbour, by_centre = (np.where(plateau, x, 0) * last / plateau.sum() for x in _mass(correlator))
 
-    ratio, unit = spectrum[0] / spectrum[1], (2 * np.sin(np.pi / extent)) ** -2
+    wave, unit = np.cos(2 * np.pi * np.arange(extent) / extent), (2 * np.sin(np.pi / extent)) ** -2
+    lowest = (correlator * wave).sum()
+    ratio = correlator.sum() / lowest
     xi = np.sqrt(unit * (ratio - 1))
-    by_xi = np.zeros(len(spectrum))
-    by_xi[:2] = unit * ratio / (2 * xi) / spectrum[:2] * (1, -1)
-    return np.array([last * mass[plateau].mean(), xi, correlator[extent // 2]]), np.array([by_mass, by_xi, by_middle])
+
+    by_time = _neighbours(by_neighbour) + by_centre, unit * (1 - ratio * wave) / (2 * xi * lowest)
+    gradients = [*(np.bincount(index, slopes) for slopes in by_time), np.arange(len(pairs)) == len(pairs) - 1]
+    return np.array([mass.sum(), xi, pairs[-1]]), np.array(gradients)
 
 
 def resolved(correlator: Estimate) -> np.ndarray:
@@ -74,44 +78,52 @@ def resolved(correlator: Estimate) -> np.ndarray:
 def green(lattice: Lattice, replicas: Sequence[Replica]) -> Estimate:
     """G(r), indexed by the displacement r. On an open lattice r runs from 1 − L to L − 1, negative ones last."""
     shape = lattice.shape if lattice.periodic else tuple(2 * extent - 1 for extent in lattice.shape)
-    return _from_fields(lattice, replicas, shape, lattice.ndim)
+    space = shape[1:] or (1,)
+    found = _from_fields(lattice, replicas, shape, lambda x: np.fft.irfftn(x, space, range(-len(space), 0)))
+    return _unfolded(found.reshape((-1, *shape[1:])), shape, range(lattice.ndim), 0)
 
 
 def momentum_correlators(lattice: Lattice, replicas: Sequence[Replica]) -> Estimate:
     """G̃(p, t), indexed [t, k₁, …] with p = 2πk/L."""
     _require_periodic(lattice, "momentum")
-    return _from_fields(lattice, replicas, lattice.shape, 1)
+    if lattice.ndim == 1:
+        return green(lattice, replicas)
+    extent, *space = lattice.shape
+    found = _from_fields(lattice, replicas, lattice.shape, lambda mixed: mixed.real / prod(space))
+    found = found.reshape((extent // 2 + 1, *space[:-1], -1))[distances(lattice)]
+    return _unfolded(found, lattice.shape, range(1, lattice.ndim), -1)
 
 
-def _from_fields(lattice: Lattice, replicas: Sequence[Replica], shape: tuple[int, ...], in_space: int) -> Estimate:
-    """The power spectrum on `shape`, with its first `in_space` axes transformed back."""
-    axes = tuple(range(2, 2 + lattice.ndim))
-    norm = lattice.sites * int(np.prod(shape[in_space:]))
+def _from_fields(
+    lattice: Lattice, replicas: Sequence[Replica], shape: tuple[int, ...], finish: Callable[[np.ndarray], np.ndarray]
+) -> Estimate:
+    """The mean of a linear function of the correlator on `shape` as [.., t, k₁, …], with t and the last k halved."""
+    shape = shape if len(shape) > 1 else (*shape, 1)
 
     def measure(block: Record) -> np.ndarray:
-        modes = np.fft.fftn(block["fields"].astype(np.float64), shape, axes)
-        pairs = np.fft.ifftn(modes.real**2 + modes.imag**2, axes=axes[:in_space]).real
-        return pairs.reshape(*pairs.shape[:2], -1) / norm
+        fields = block["fields"].astype(np.float64).reshape(*block["fields"].shape[:3], *lattice.shape[1:] or (1,))
+        power = squared(np.fft.rfftn(fields, shape, range(-len(shape), 0)))
+        return np.moveaxis(finish(np.fft.ihfft(power, axis=2)).reshape(*power.shape[:2], -1), -1, 0)
 
-    return estimate(Primaries(replicas, partial(map, measure), int(np.prod(shape)))).reshape(shape)
-
-
-def _spectrum(lattice: Lattice, replicas: Sequence[Replica]) -> Primaries:
-    return Primaries(replicas, lambda blocks: (power(lattice, block["slices"]) for block in blocks), _period(lattice))
+    found = estimate(Primaries(replicas, partial(map, measure), prod(shape)))
+    return Estimate(found.value / lattice.sites, found.error / lattice.sites, found.tau_int)
 
 
-def _period(lattice: Lattice) -> int:
-    return lattice.shape[0] * (1 if lattice.periodic else 2)
+def _unfolded(half: Estimate, shape: tuple[int, ...], axes: range, halved: int) -> Estimate:
+    """The whole of a function that is even when all `axes` are reversed together, from half of one of them."""
+    index = list(np.indices(shape, sparse=True))
+    beyond = index[halved] > shape[halved] // 2
+    for axis in axes:
+        index[axis] = np.where(beyond, -index[axis] % shape[axis], index[axis])
+    return half[tuple(index)]
 
 
-def time_correlator(lattice: Lattice, spectrum: np.ndarray) -> np.ndarray:
-    """`power` [..., ω] → G̃(0, t) [..., T]"""
-    extent = lattice.shape[0]
-    return np.fft.irfft(spectrum, _period(lattice))[..., :extent] * (extent / lattice.sites)
+def _in_time(lattice: Lattice, replicas: Sequence[Replica]) -> Primaries:
+    return Primaries(replicas, partial(map, partial(slice_pairs, lattice)), lattice.shape[0])
 
 
 def _neighbours(values: np.ndarray) -> np.ndarray:
-    return np.roll(values, 1, -1) + np.roll(values, -1, -1)
+    return np.roll(values, 1) + np.roll(values, -1)
 
 
 def _mass(correlator: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

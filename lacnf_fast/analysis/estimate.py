@@ -43,6 +43,10 @@ class Estimate:
     def reshape(self, shape: tuple[int, ...]) -> Estimate:
         return Estimate(*(np.reshape(values, shape) for values in vars(self).values()))
 
+    def where(self, defined: Any) -> Estimate:
+        """Undefined elsewhere."""
+        return Estimate(*(np.where(defined, values, nan) for values in vars(self).values()))
+
     def widened(self, factor: float) -> Estimate:
         """With `factor` times the variance."""
         return Estimate(self.value, self.error * factor**0.5, self.tau_int * factor)

@@ -58,10 +58,8 @@ def to_pyerrors(run: Run) -> dict[str, Any]:
         log_z = run.observables["log_z"].value
         found["log_z"] = np.log(obs(np.exp(run.series["log_w"] - log_z), scale)) + log_z
     lattice = run.lattice
-    pairs = by_chain(
-        run.replicas, lambda block: correlators.time_correlator(lattice, correlators.power(lattice, block["slices"]))
-    )
-    found.setdefault("correlator", pyerrors.Corr(list(obs(pairs, scale))))
+    pairs = by_chain(run.replicas, lambda block: np.moveaxis(correlators.slice_pairs(lattice, block), 0, -1))
+    found.setdefault("correlator", pyerrors.Corr(list(obs(pairs, scale)[correlators.distances(lattice)])))
     for name in found.keys() & {"binder", "log_z"}:
         found[name].gamma_method()
     return found

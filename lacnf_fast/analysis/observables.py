@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from math import prod
 
 import numpy as np
 
 from lacnf_fast.analysis import correlators
 from lacnf_fast.analysis.estimate import Estimate
-from lacnf_fast.analysis.gamma import Linear, Primaries, estimate
+from lacnf_fast.analysis.gamma import estimate
+from lacnf_fast.analysis.primaries import Linear, Primaries, Weigh, combined
 from lacnf_fast.analysis.replica import MEASURED, Replica
 from lacnf_fast.chains.base import Record
 from lacnf_fast.lattice import Lattice
@@ -20,8 +22,6 @@ IDENTITIES = ("m", "virial")  # M, and φ ∂S/∂φ per site, whose means are k
 RECORDED = ("accepted", "log_w")
 RESERVED = (*AVERAGED, *DERIVED, *RECORDED)  # users cannot give these names to their own observables
 
-type Weigh = Callable[[Record], np.ndarray] | None
-
 
 def series_names(record: Collection[str]) -> list[str]:
     """The series that a record with these columns has."""
@@ -31,22 +31,25 @@ def series_names(record: Collection[str]) -> list[str]:
 
 def series(lattice: Lattice, name: str, record: Record) -> np.ndarray:
     """One quantity at every step: [steps, chains, ...]."""
-    if MEASURED + name in record:
-        return record[MEASURED + name]
-    return record[name] if name in RECORDED else _per_step(lattice, record)[name]
+    return several(lattice, [name], record)[0]
+
+
+def several(lattice: Lattice, names: Sequence[str], record: Record) -> list[np.ndarray]:
+    known = record if set(names) <= set(RECORDED) else record | _per_step(lattice, record)
+    return [record[MEASURED + name] if MEASURED + name in record else known[name] for name in names]
 
 
 def _per_step(lattice: Lattice, record: Record) -> dict[str, np.ndarray]:
     """Without BLAS, whose rounding depends on where in a block a step lies."""
-    phi2, phi4, links = (record["sums"][..., i] / lattice.sites for i in range(3))
-    quadratic, quartic, hopping = lattice.coefficients
-    m = np.einsum("...t->...", record["slices"]).astype(np.float64) / lattice.sites
+    sites, (quadratic, quartic, hopping) = lattice.sites, lattice.coefficients
+    phi2, phi4, links = np.multiply(np.moveaxis(record["sums"], -1, 0), 1 / sites, order="C")
+    m = np.multiply(np.einsum("...t->...", record["slices"]), 1 / sites, dtype=np.float64)
     action = quadratic * phi2 + quartic * phi4 + hopping * links
     return {
         "abs_m": np.abs(m),
         "phi2": phi2,
-        "energy": links / lattice.ndim,
-        "chi2": lattice.sites * m * m,
+        "energy": links * (1 / lattice.ndim),
+        "chi2": sites * m * m,
         "action_density": action,
         "m": m,
         "virial": 2 * (action + quartic * phi4),
@@ -61,22 +64,20 @@ def standard(lattice: Lattice, replicas: Sequence[Replica], weigh: Weigh = None)
 
     def measure(block: Record) -> np.ndarray:
         values = _per_step(lattice, block)
-        rows = [np.array([*values.values(), values["chi2"] ** 2])]
-        rows += [np.moveaxis(correlators.power(lattice, block["slices"]), -1, 0)] if spectral else []
-        return np.moveaxis(np.concatenate(rows), 0, -1)  # each primary is contiguous, which spares strided writes
+        pairs = correlators.slice_pairs(lattice, block) if spectral else ()
+        return np.array([*values.values(), values["chi2"] ** 2, *pairs])
 
     def derive(means: np.ndarray) -> tuple[np.ndarray, Linear]:
-        values, jacobian = np.zeros(quartic + 1 + len(spectral)), np.zeros((quartic + 1 + len(spectral), len(means)))
-        values[:quartic], jacobian[:quartic, :quartic] = means[:quartic], np.eye(quartic)
-        ratio = means[quartic] / (3 * means[chi2] ** 2)
-        values[quartic] = 1 - ratio
-        jacobian[quartic, [chi2, quartic]] = 2 * ratio / means[chi2], -ratio / means[quartic]
-        if spectral:
-            rest = slice(quartic + 1, None)
-            values[rest], jacobian[rest, rest] = correlators.summaries(lattice, means[rest])
-        return values, lambda delta: np.moveaxis(np.tensordot(jacobian, delta, (1, -1)), 0, -1)
+        ratio, pairs = means[quartic] / (3 * means[chi2] ** 2), slice(quartic + 1, None)
+        found, slopes = correlators.summaries(lattice, means[pairs]) if spectral else ((), np.zeros((0, 0)))
 
-    found = estimate(Primaries(replicas, partial(map, measure), extent, weigh), derive)
+        def linear(x: np.ndarray) -> np.ndarray:
+            binder = 2 * ratio / means[chi2] * x[chi2] - ratio / means[quartic] * x[quartic]
+            return np.concatenate([x[:quartic], binder[None], combined(slopes, x[pairs])])
+
+        return np.array([*means[:quartic], 1 - ratio, *found]), linear
+
+    found = estimate(Primaries(replicas, partial(map, measure), extent), derive, weigh)
     estimates = {name: found[i] for i, name in enumerate([*plain, "binder", *spectral])}
     if spectral and not correlators.resolved(estimates.pop("weakest")):
         estimates["pole_mass_L"] = Estimate(np.nan, np.nan)
@@ -88,9 +89,9 @@ def measured(replicas: Sequence[Replica], weigh: Weigh = None) -> dict[str, Esti
 
     def average(column: str, shape: tuple[int, ...]) -> Estimate:
         def flat(block: Record) -> np.ndarray:
-            return block[column].reshape(*block[column].shape[:2], -1)
+            return np.moveaxis(block[column].reshape(*block[column].shape[:2], -1), -1, 0)
 
-        return estimate(Primaries(replicas, partial(map, flat), int(np.prod(shape)), weigh)).reshape(shape)
+        return estimate(Primaries(replicas, partial(map, flat), prod(shape)), weigh=weigh).reshape(shape)
 
     return {
         name.removeprefix(MEASURED): average(name, values.shape[2:])
@@ -104,7 +105,7 @@ def log_z(replicas: Sequence[Replica], log_mean_weight: float, weigh: Weigh = No
 
     def measure(block: Record) -> np.ndarray:
         weights = np.exp(block["log_w"] - log_mean_weight)
-        return (weights + weigh(block) if weigh else weights)[..., None]
+        return (weights + weigh(block) if weigh else weights)[None]
 
     spread = estimate(Primaries(replicas, partial(map, measure)))[0]
     return Estimate(log_mean_weight, spread.error, spread.tau_int)
@@ -112,7 +113,8 @@ def log_z(replicas: Sequence[Replica], log_mean_weight: float, weigh: Weigh = No
 
 def derived(primaries: Primaries, function: Callable[[np.ndarray], np.ndarray]) -> Estimate:
     """Any smooth function of the primaries' means, linearized by central differences well within the errors."""
-    errors, shape = estimate(primaries).error, ()
+    plain = estimate(primaries)
+    errors, shape = plain.error, ()
 
     def derive(means: np.ndarray) -> tuple[np.ndarray, Linear]:
         nonlocal shape
@@ -121,9 +123,9 @@ def derived(primaries: Primaries, function: Callable[[np.ndarray], np.ndarray]) 
         slopes = [
             (function(means + step) - function(means - step)).ravel() / (2 * step.sum()) for step in np.diag(steps)
         ]
-        return values.ravel(), lambda delta: np.tensordot(delta, np.array(slopes), 1)
+        return values.ravel(), partial(combined, np.transpose(slopes))
 
-    found = estimate(primaries, derive)
+    found = estimate(primaries, derive, means=plain.value)
     return found.reshape(shape)
 
 

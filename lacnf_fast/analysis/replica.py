@@ -13,6 +13,7 @@ from lacnf_fast.chains.base import Record
 from lacnf_fast.errors import InputError
 
 BLOCK_SAMPLES = 2**13  # a block's temporaries then stay in the cache
+MAPPED_BYTES = 2**25
 HUGE_PAGE = 2**21
 MEASURED = "measured."  # the prefix of the columns that hold users' own observables
 
@@ -34,13 +35,17 @@ class Replica:
         return next(iter(self.record.values())).shape[1]
 
     def blocks(self, rows: int | None = None) -> Iterator[Record]:
-        """The record in order, `rows` steps at a time. A stored one never occupies more memory than that."""
-        rows = rows or max(1, BLOCK_SAMPLES // self.chains)
-        for start in range(0, self.steps, rows):
-            yield {name: np.asarray(column[start : start + rows]) for name, column in self.record.items()}
-            for column in self.record.values():
-                if isinstance(column, np.memmap) and column.mode == "r":
-                    _release(column[start : start + rows])
+        """The record in order, `rows` steps at a time. Of a stored one, only the latest stretch stays in memory."""
+        rows, steps, released = rows or max(1, BLOCK_SAMPLES // self.chains), self.steps, 0
+        columns = {name: np.asarray(column) for name, column in self.record.items()}
+        mapped = [columns[name] for name, x in self.record.items() if isinstance(x, np.memmap) and x.mode == "r"]
+        for start in range(0, steps, rows):
+            stop = start + rows
+            yield {name: column[start:stop] for name, column in columns.items()}
+            if stop >= steps or (stop - released) * sum(abs(column.strides[0]) for column in mapped) >= MAPPED_BYTES:
+                for column in mapped:
+                    _release(column[released:stop])
+                released = stop
 
 
 def check_independent(replicas: Sequence[Replica]) -> None:

@@ -38,7 +38,10 @@ def reweight(
     change = np.subtract(lattice.coefficients, target.coefficients)
 
     def log_w(block: Record) -> np.ndarray:
-        return np.tensordot(block["sums"], change, 1)
+        return sum(
+            (slope * block["sums"][..., i] for i, slope in enumerate(change) if slope),
+            np.zeros(block["sums"].shape[:2]),
+        )
 
     def weigh(block: Record) -> np.ndarray:
         return np.exp(log_w(block) - weights.log_mean)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lacnf_fast import native
 from lacnf_fast.analysis import observables
-from lacnf_fast.analysis.gamma import Primaries
+from lacnf_fast.analysis.primaries import Primaries
 from lacnf_fast.analysis.replica import Replica
 from lacnf_fast.chains.base import Record
 from lacnf_fast.errors import InputError, one_of
@@ -48,7 +48,7 @@ class Series(Mapping[str, np.ndarray]):
         """Scalar series side by side, for the Γ-method."""
 
         def measure(block: Record) -> np.ndarray:
-            return np.stack([observables.series(self._lattice, name, block) for name in names], -1)
+            return np.array(observables.several(self._lattice, names, block))
 
         for name in names:
             if one_of("a series", name, self._names) not in self.scalars():

@@ -4,13 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toys import ar1
 
-from lacnf_fast.analysis import gamma
+from lacnf_fast.analysis import gamma, primaries
+from lacnf_fast.analysis.fluctuations import Fluctuations
 from lacnf_fast.analysis.replica import Replica
 
 
-def primaries(*series):
-    replicas = [Replica({"x": each.T[..., None]}, {}) for each in series]
-    return gamma.Primaries(replicas, lambda blocks: (block["x"] for block in blocks))
+def primaries_of(*series):
+    replicas = [Replica({"x": each.T}, {}) for each in series]
+    return primaries.Primaries(replicas, lambda blocks: (block["x"][None] for block in blocks))
 
 
 @pytest.mark.parametrize(("tau", "chains"), [(0.5, 1), (3, 1), (3, 64), (40, 4)])
@@ -32,16 +33,35 @@ def test_tau_and_the_error_are_those_of_pyerrors(tau, chains, steps):
     assert (ours.error, ours.tau_int) == pytest.approx((theirs.dvalue, theirs.e_tauint["run"]), rel=0.01)
 
 
-@given(st.integers(1, 3), st.integers(2, 700), st.integers(2, 700), st.integers(1, 70))
+@given(st.integers(1, 5), st.integers(2, 1500), st.integers(2, 700), st.integers(1, 70) | st.integers(250, 300))
 def test_blocks_give_the_plain_sums_within_chains_about_the_common_mean(chains, steps, other_steps, lags):
-    replicas = [ar1(2, chains, steps, seed=3), 1 + ar1(2, 2, other_steps, seed=4)]
-    deltas = [row - np.concatenate(replicas, None).mean() for replica in replicas for row in replica]
+    replicas = [1000 + ar1(2, chains, steps, seed=3), 1001 + ar1(2, 2, other_steps, seed=4)]
+    mean, n = np.concatenate(replicas, None).mean(), chains * steps + 2 * other_steps
+    deltas = [row - mean for replica in replicas for row in replica]
     lags = min(lags, steps - 1)
     plain = [np.concatenate([row[t:] * row[: max(0, len(row) - t)] for row in deltas]).mean() for t in range(lags + 1)]
+    bins = [np.bincount(np.arange(len(x)) * min(len(x), -(-32 * len(x) // n)) // len(x), x) for x in deltas]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gamma, "BLOCK_SAMPLES", 16)
-        found = gamma.autocorrelation(primaries(*replicas), lags)
-    np.testing.assert_allclose(found, plain / plain[0], atol=1e-12)  # float64 FFTs
+        patch.setattr(primaries, "BLOCK_SAMPLES", 16)
+        found = Fluctuations.of(primaries_of(*replicas), lags)
+    np.testing.assert_allclose(found.gamma[0], plain, atol=1e-11)  # float64, on values of 1000
+    assert (*found.means, *found.bin_squares) == pytest.approx((mean, np.square(np.concatenate(bins)).sum()), rel=1e-10)
+    assert found.bins == sum(map(len, bins))
+
+
+@pytest.mark.parametrize("tau", [2, 30, 400])
+def test_the_result_does_not_depend_on_how_many_lags_are_tried_first(tau, monkeypatch):
+    series = ar1(tau, 2, 30_000, seed=7)
+    found = gamma.estimate_series(series).as_dict()
+    monkeypatch.setattr(gamma, "FIRST_LAGS", gamma.MAX_LAGS)
+    assert found == pytest.approx(gamma.estimate_series(series).as_dict(), rel=1e-12)  # float64
+
+
+def test_a_first_sample_far_from_the_rest_costs_few_digits():
+    series = ar1(2, 1, 32_000, seed=8)[0]
+    series[0] = 1000
+    forwards, backwards = (gamma.estimate_series(x).as_dict() for x in (series, series[::-1]))
+    assert forwards == pytest.approx(backwards, rel=1e-8)  # n times the rounding of float64 sums
 
 
 def test_chains_shorter_than_their_memory_get_errors_from_their_scatter():
