@@ -14,7 +14,7 @@ from setuptools.command.build_ext import build_ext
 
 # Only explicit fmadd() fuses, so a sample's bits do not depend on the lane or loop copy that computed it.
 FLAGS = ["-std=c++20", "-O3", "-g0", "-pthread", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden", "-Wall"]
-SITE_FLAGS = ["-fno-tree-ter"]  # or GCC pulls apart the vectors that csrc/cpu/site/pack.h interleaves
+SITE_FLAGS = ["-fno-tree-ter"]  # or GCC pulls apart the vectors that csrc/common/pack.h interleaves
 AVX2 = ["-mavx2", "-mfma", "-mbmi2"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 # In ascending order, which is also the link order: of an inline function that several objects define, the linker

@@ -114,7 +114,8 @@ def torch_compile() -> Figures:
 
         @compiled
         def step(z: Tensor, before: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
-            x, log_det = flow.realnvp(z, flow.features(L16, slice(1, 2), before, first, lambda t, i, y: y), grid)
+            features = flow.features(L16, slice(1, 2), before, first, lambda t, i, y: y, grid)
+            x, log_det = flow.realnvp(z, features, grid)
             return x, log_det.sum((0, 1))
 
         def sample() -> None:

@@ -6,7 +6,7 @@ from torch.cuda import Stream
 from lacnf_fast.backends.cuda import SiteModel
 from lacnf_fast.backends.gpu_slice import SliceJob
 
-MOST_ON_CHIP: int
+SITE_SAMPLES: int
 
 class TritonKernel:
     def __init__(self, device: int, cubin: bytes, name: str, warps: int, shared_bytes: int, /) -> None: ...

@@ -3,6 +3,7 @@
 //
 // `Lanes` says where one group of lanes keeps its data:
 //   F load(int slot), void store(int slot, F)   the scratch, of program.slots values
+//   const float* weights<Net>(program, site)    the site's row of the table
 //   F input(int site)                           the noise if drawing, else the field; asked for in site order
 //   void output(int site, F phi)                only if drawing
 //   void end_slice(int t, F sum)                only if drawing: the sum of phi over slice t
@@ -70,6 +71,9 @@ struct SiteCursor {
                                F (&sum)[Net::kWidth]) {
     LACNF_UNROLL
     for (int j = 0; j < Net::kWidth; ++j) sum[j] = F{};
+#ifdef __CUDA_ARCH__
+#pragma unroll 4  // a GPU does not run ahead, so only this lets the loads overlap
+#endif
     for (; tap < site.taps_end; ++tap) {
       const SiteProgram::Tap read = program.taps[tap];
       const F value = lanes.load(read.slot);
@@ -104,13 +108,7 @@ LACNF_INLINE SiteTotals<F> walk(const SiteProgram& program, Lanes& lanes) {
     decltype(to_bits(mantissa)) exponent{};
     for (int k = begin; k < end; ++k) {
       const SiteProgram::Site site = program.sites[k];
-      const float* w = program.table + int64_t(k) * program.row;
-#ifndef __CUDA_ARCH__
-      // From about L = 48 the table outgrows L2, and the hardware does not foresee that only a row's start is read.
-      const float* later = program.table + int64_t(k + 3 < program.site_count ? k + 3 : k) * program.row;
-      LACNF_UNROLL
-      for (int i = 0; i < Net::kTap + 13 * Net::kWidth; i += 16) __builtin_prefetch(later + i);
-#endif
+      const float* w = lanes.template weights<Net>(program, k);
       const F given = lanes.input(k);
       Conditional<Net, F> net;
       cursor.advance_sums(program, site, lanes);

@@ -41,7 +41,6 @@ SliceJob slice_job(py::handle job, py::sequence kernels) {
 
 SiteJob site_job(py::handle model, py::handle scratch, py::dict arrays) {
   const py::object table = model.attr("table"), get = arrays.attr("get");
-  const int on_chip = model.attr("on_chip").cast<int>();
   const SiteProgram program{pointer<const SiteProgram::Site>(model.attr("sites")),
                             pointer<const SiteProgram::Update>(model.attr("updates")),
                             pointer<const SiteProgram::Tap>(model.attr("taps")),
@@ -49,11 +48,10 @@ SiteJob site_job(py::handle model, py::handle scratch, py::dict arrays) {
                             pointer<const float>(table),
                             extent(table, 0),
                             model.attr("slice_sites").cast<int32_t>(),
-                            on_chip + extent(scratch, 0),
+                            extent(scratch, 0),
                             extent(table, 1)};
   return {program,
           extent(scratch, 1),
-          on_chip,
           pointer<float>(scratch),
           pointer<double>(get("log_q")),
           pointer<double>(get("sums")),
@@ -64,7 +62,7 @@ SiteJob site_job(py::handle model, py::handle scratch, py::dict arrays) {
 }  // namespace
 
 PYBIND11_MODULE(_cuda, m) {
-  m.attr("MOST_ON_CHIP") = int(kMostOnChip);
+  m.attr("SITE_SAMPLES") = int(kSiteSamples);
   py::class_<TritonKernel>(m, "TritonKernel", py::module_local()).def(py::init(&load_kernel));
 
   // A launch blocks once the stream's queue is full, so the long loops let other threads run.

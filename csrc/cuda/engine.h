@@ -47,18 +47,17 @@ struct SliceJob {
 void fill_noise(Queue, const SliceJob&, Noise);
 void run_slices(Queue, const SliceJob&);
 
-struct SiteJob {
-  SiteProgram program;
-  int samples, on_chip;  // the first `on_chip` slots are in shared memory
-  float* scratch;        // [the other slots][samples]
-  double* log_q;         // [samples]
-  double* sums;          // [samples][3]; only for draws
-  float* slices;         // [samples][T]; only for draws
-  float* fields;         // [samples][N]; may be null for draws
-};
+constexpr int kSiteThreads = 64, kSiteSamples = 4;  // in a block, and in a thread
 
-constexpr int kSiteThreads = 64;
-constexpr int kMostOnChip = 48 * 1024 / (kSiteThreads * sizeof(float));  // what any GPU grants a block unasked
+struct SiteJob {
+  SiteProgram program;  // its rows start at multiples of 16 bytes
+  int samples;          // a multiple of kSiteSamples
+  float* scratch;       // [slots][samples]
+  double* log_q;        // [samples]
+  double* sums;         // [3][samples]; only for draws
+  float* slices;        // [T][samples]; only for draws
+  float* fields;        // [N][samples]; may be null for draws
+};
 
 void site_draw(Queue, int width, const SiteJob&, Noise);
 void site_log_prob(Queue, int width, const SiteJob&);

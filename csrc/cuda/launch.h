@@ -24,10 +24,10 @@ inline cudaStream_t stream_of(Queue queue) {
 
 // Runs `kernel(job, noise)` on at least `threads` threads.
 template <class Job>
-void launch(void (*kernel)(Job, Noise), Queue queue, int64_t threads, int block, size_t shared, Job job, Noise noise) {
+void launch(void (*kernel)(Job, Noise), Queue queue, int64_t threads, int block, Job job, Noise noise) {
   void* arguments[] = {&job, &noise};
   const dim3 grid(unsigned((threads + block - 1) / block));
-  check(cudaLaunchKernel(kernel, grid, dim3(block), arguments, shared, stream_of(queue)), "launch a kernel");
+  check(cudaLaunchKernel(kernel, grid, dim3(block), arguments, 0, stream_of(queue)), "launch a kernel");
 }
 
 __device__ __forceinline__ int64_t thread_index() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }

@@ -69,7 +69,7 @@ TritonKernel load_kernel(int device, const std::string& cubin, const std::string
 
 void fill_noise(Queue queue, const SliceJob& job, Noise noise) {
   const Rows rows{job.given, job.samples, job.times * job.length};
-  launch(noise_kernel, queue, int64_t(rows.samples) * ((rows.sites + 3) / 4), 256, 0, rows, noise);
+  launch(noise_kernel, queue, int64_t(rows.samples) * ((rows.sites + 3) / 4), 256, rows, noise);
 }
 
 void run_slices(Queue queue, const SliceJob& job) {

@@ -63,14 +63,16 @@ def resolve(kind: str, backend: str, device: str | torch.device | None) -> tuple
     where = checked_device(device)
     runnable = [*ENGINES.get(kind, ()), "reference"]
     if one_of("backend", backend, BACKENDS) == "auto":
-        on_gpu = where.type == "cuda" if where else torch.cuda.is_available()
+        on_gpu = where.type == "cuda" if where else native.has_gpu()
         backend = next(name for name in runnable if _serves(kind, name, on_gpu, insist=where is not None))
+    if where and where.type == "cuda" and native.cuda_is_lost():
+        raise InputError(f"device '{where}' cannot be used: {_missing(kind, 'cuda')}")
     if backend not in runnable:
         raise InputError(f"the {kind} flow does not run on backend '{backend}'; it runs on {', '.join(runnable)}")
     if backend in ("cuda", "triton") and (reason := _missing(kind, backend)):
         raise InputError(f"backend '{backend}' cannot run here: {reason}")
     if where is None:
-        where = torch.device("cuda" if backend != "cpu" and torch.cuda.is_available() else "cpu")
+        where = torch.device("cuda" if backend != "cpu" and native.has_gpu() else "cpu")
     if backend in ("cpu", "cuda") and where.type != backend:
         raise InputError(f"backend '{backend}' cannot run on device '{where}'")
     return backend, where

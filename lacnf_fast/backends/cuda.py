@@ -6,17 +6,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lacnf_fast import _cuda
-from lacnf_fast.backends.gpu import GpuBackend, Proposals, empty_proposals
+from lacnf_fast.backends.gpu import GpuBackend, Proposals
 from lacnf_fast.backends.gpu_slice import GpuSliceBackend, SliceJob
 from lacnf_fast.backends.site_program import compile_program
 from lacnf_fast.errors import LacnfError
 from lacnf_fast.flows.site import SiteFlow
 from lacnf_fast.lattice import Lattice
 
-# Where not all slots fit on chip, these few leave room for 32 warps a multiprocessor, to hide the scratch's latency.
-SOME_ON_CHIP = 32
+THREADS = 512  # per multiprocessor, in a batch
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class SiteModel:
 
     width: int
     slice_sites: int
-    on_chip: int
+    slots: int
     sites: Tensor
     updates: Tensor
     taps: Tensor
@@ -42,29 +42,35 @@ class CudaSiteBackend(GpuBackend):
         names = ("sites", "updates", "taps", "links")
         lists = {name: torch.tensor(getattr(program, name), device=self.device) for name in names}
         with torch.no_grad():
-            table = flow.table(lattice).to(self.device, torch.float32).contiguous()
-        on_chip = program.slots if program.slots <= _cuda.MOST_ON_CHIP else SOME_ON_CHIP
-        self.model = SiteModel(flow.width, program.slice_sites, on_chip, table=table, **lists)
-        self.off_chip = program.slots - on_chip
-        threads, bytes_each = 1024 * self.multiprocessors, 4 * (self.off_chip + lattice.shape[0]) + 32
-        self.batch = self.fitting(threads, bytes_each + 4 * lattice.sites)
-        self.batch_without_fields = self.fitting(threads, bytes_each)
+            table = flow.table(lattice).to(self.device, torch.float32)
+        table = pad(table, (0, -table.shape[1] % 4))
+        self.model = SiteModel(flow.width, program.slice_sites, program.slots, table=table, **lists)
+        wanted = THREADS * _cuda.SITE_SAMPLES * self.multiprocessors
+        bytes_each = 4 * (program.slots + 2 * lattice.shape[0]) + 64
+        self.batch = self.fitting(wanted, bytes_each + 8 * lattice.sites)
+        self.batch_without_fields = self.fitting(wanted, bytes_each)
 
     def propose(self, key: int, first: int, n: int, fields: bool) -> Proposals:
-        made = empty_proposals(self.lattice, n, fields, self.device)
+        shape = self.lattice.shape
+        arrays = {"log_q": self._array(n, dtype=torch.float64), "sums": self._array(n, 3, dtype=torch.float64)}
+        arrays |= {"slices": self._array(n, shape[0])} | ({"fields": self._array(n, *shape)} if fields else {})
         with self.selected():
-            _cuda.site_draw(torch.cuda.current_stream(), self.model, self._scratch(n), made, key, first)
-        return made
+            _cuda.site_draw(
+                torch.cuda.current_stream(), self.model, self._array(n, self.model.slots), arrays, key, first
+            )
+        return {name: array.movedim(-1, 0)[:n] for name, array in arrays.items()}
 
     def density(self, phi: Tensor) -> Tensor:
-        phi = phi.to(self.device, torch.float32).contiguous()
-        arrays = {"fields": phi, "log_q": phi.new_empty(len(phi), dtype=torch.float64)}
+        n, fields = len(phi), self._array(len(phi), *self.lattice.shape)
+        fields[..., :n], fields[..., n:] = phi.movedim(0, -1), 0
+        arrays = {"fields": fields, "log_q": self._array(n, dtype=torch.float64)}
         with self.selected():
-            _cuda.site_log_prob(torch.cuda.current_stream(), self.model, self._scratch(len(phi)), arrays)
-        return arrays["log_q"]
+            _cuda.site_log_prob(torch.cuda.current_stream(), self.model, self._array(n, self.model.slots), arrays)
+        return arrays["log_q"][:n]
 
-    def _scratch(self, n: int) -> Tensor:
-        return self.model.table.new_empty(self.off_chip, n)
+    def _array(self, n: int, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        """[*shape, sample], with room for whole threads."""
+        return torch.empty(*shape, n + -n % _cuda.SITE_SAMPLES, dtype=dtype, device=self.device)
 
 
 class CudaSliceBackend(GpuSliceBackend):

@@ -12,6 +12,7 @@ import psutil
 import torch
 from torch import Tensor
 
+from lacnf_fast import native
 from lacnf_fast.backends.base import Backend, Draws
 from lacnf_fast.backends.reference import ReferenceBackend
 from lacnf_fast.errors import InputError, LacnfError
@@ -27,6 +28,8 @@ _checked: set[str] = set()
 
 def missing(name: str) -> str | None:
     """Why the back end "cuda" or "triton" cannot run here. Without a GPU, the second runs on Triton's interpreter."""
+    if native.cuda_is_lost():
+        return "CUDA cannot start in a process forked from one that has used it; start workers with spawn"
     if name == "triton" and find_spec("triton") is None:
         return "Triton is not installed"
     if name == "cuda" and find_spec("lacnf_fast._cuda") is None:

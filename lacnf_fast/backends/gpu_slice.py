@@ -96,7 +96,7 @@ class GpuSliceBackend(GpuBackend):
         if reason:
             raise InputError(f"the slice flow cannot run on backend '{self.name}' here: {reason}")
         self.multiply_adds = multiply_adds(flow.depth, flow.width, lattice.shape)
-        plain = pack(flow, lattice)
+        plain = pack(flow, lattice, self.device)
         models = {
             name: SliceModel(plain, lattice, tiling_for(flow.width, name), OPERANDS[name], self.device)
             for name in {"fp32", precision}

@@ -89,20 +89,19 @@ def test_a_missing_argument_is_caught_and_the_runtimes_error_is_raised(runtime, 
 )
 def test_the_site_kernel_matches_the_reference(runtime, shape, boundary):
     lattice, flow = Lattice(shape, lam=5.1, boundary=boundary), site_flow(len(shape))
-    backend, expected = on_host(flow, lattice), reference_draws(flow, lattice, 70)  # two blocks
-    found = drawn(backend, 70)
+    backend, expected = on_host(flow, lattice), reference_draws(flow, lattice, 270)  # two blocks, and half a thread
+    found = drawn(backend, 270)
     assert_close(vars(found), expected)
     assert_close({"log_q": backend.log_prob(torch.from_numpy(found.fields))}, expected)
 
     backend.batch_without_fields = 9
-    assert_close(vars(drawn(backend, 70, fields=False)), found, tolerance=0)
+    assert_close(vars(drawn(backend, 270, fields=False)), found, tolerance=0)
 
 
-def test_slots_that_do_not_fit_on_chip_each_have_a_word_of_the_scratch(runtime, monkeypatch):
-    lattice, flow = Lattice((3, 90), lam=5.1), site_flow()
-    backend = on_host(flow, lattice)
-    assert backend.off_chip > 0
-    scratch = torch.empty(backend.off_chip, 5)
-    monkeypatch.setattr(backend, "_scratch", lambda n: scratch)
-    assert_close(vars(drawn(backend, 5)), reference_draws(flow, lattice, 5))
-    assert not scratch.isnan().any()
+def test_every_slot_of_every_sample_has_a_word_of_the_scratch(runtime, monkeypatch):
+    """Threads run one after another here, which would hide two of them sharing a word."""
+    lattice, flow, scratches = Lattice((3, 90), lam=5.1), site_flow(), []
+    backend, draw = on_host(flow, lattice), lacnf_fast._cuda.site_draw
+    monkeypatch.setattr(lacnf_fast._cuda, "site_draw", lambda *given: (scratches.append(given[2]), draw(*given)))
+    assert_close(vars(drawn(backend, 9)), reference_draws(flow, lattice, 9))
+    assert not scratches[0].isnan().any()

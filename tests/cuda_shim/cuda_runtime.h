@@ -2,14 +2,11 @@
 // runs each call at once, and every call is reported to __init__.py, which may fail it.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <cstring>
-#include <vector>
 
 #define __global__
 #define __device__
-#define __shared__
 #define __forceinline__ inline
 #define __launch_bounds__(threads)
 
@@ -17,7 +14,7 @@ using cudaError_t = int;
 using cudaStream_t = struct Stream*;
 using cudaLibrary_t = const void*;
 using cudaKernel_t = void*;
-enum { cudaSuccess = 0, cudaErrorSharedMemoryMisused = 2 };
+enum { cudaSuccess = 0 };
 enum { cudaMemcpyDeviceToDevice = 3, cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
 
 struct dim3 {
@@ -25,11 +22,6 @@ struct dim3 {
   dim3(unsigned x = 1) : x(x) {}
 };
 inline thread_local dim3 blockIdx, blockDim, threadIdx;
-
-constexpr size_t kSharedWords = 48 * 256;
-namespace lacnf {
-float shared_slots[kSharedWords + 1024];
-}
 
 extern "C" {
 int (*shim_listener)(const char* call, const uint64_t* words);
@@ -42,7 +34,7 @@ cudaError_t report(const char* call, Words... given) {
 }
 
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
-inline const char* cudaGetErrorString(cudaError_t status) { return status == 1 ? "refused" : "shared memory misused"; }
+inline const char* cudaGetErrorString(cudaError_t) { return "refused"; }
 inline cudaError_t cudaSetDevice(int device) { return report("select", device); }
 
 inline cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, void*, void*, int, void*, void*, int) {
@@ -74,23 +66,12 @@ inline cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, v
   return report("launch", kernel, grid.x, block.x, arguments, shared, stream);
 }
 
-// Threads run one after another, which would hide two of them sharing a word of shared memory. So each finds it full
-// of NaN, and must write only words that were granted and that no other thread of its block wrote.
+// Threads run one after another.
 template <class A, class B>
-cudaError_t cudaLaunchKernel(void (*kernel)(A, B), dim3 grid, dim3 block, void** arguments, size_t shared,
-                             cudaStream_t stream) {
-  if (shared > 4 * kSharedWords) return cudaErrorSharedMemoryMisused;
-  const size_t watched = shared / 4 + 1024;
+cudaError_t cudaLaunchKernel(void (*kernel)(A, B), dim3 grid, dim3 block, void** arguments, size_t, cudaStream_t stream) {
   blockDim = block;
-  for (blockIdx.x = 0; blockIdx.x < grid.x; ++blockIdx.x) {
-    std::vector<char> taken(watched);
-    for (threadIdx.x = 0; threadIdx.x < block.x; ++threadIdx.x) {
-      std::memset(lacnf::shared_slots, 0xff, 4 * watched);
+  for (blockIdx.x = 0; blockIdx.x < grid.x; ++blockIdx.x)
+    for (threadIdx.x = 0; threadIdx.x < block.x; ++threadIdx.x)
       kernel(*static_cast<A*>(arguments[0]), *static_cast<B*>(arguments[1]));
-      for (size_t i = 0; i < watched; ++i)
-        if (lacnf::shared_slots[i] == lacnf::shared_slots[i] && (4 * i >= shared || taken[i]++))
-          return cudaErrorSharedMemoryMisused;
-    }
-  }
   return report("queue", stream);
 }

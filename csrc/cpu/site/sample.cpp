@@ -1,6 +1,6 @@
 // Drawing and log_prob. A thread takes one group of samples at a time, a sample per lane, through the whole lattice.
 // The weights are broadcast from the table; the scratch is [slot][sample], and holds about a dozen values per site of a slice.
-#include "cpu/site/pack.h"
+#include "cpu/site/group.h"
 #include "cpu/site/site.h"
 #include "cpu/site/tiles.h"
 // after the primitives
@@ -54,6 +54,15 @@ struct Scratch {
   LACNF_INLINE F load(int slot) const { return slots[slot]; }
   LACNF_INLINE void store(int slot, F x) { slots[slot] = x; }
   LACNF_INLINE bool stopped() { return ++blocks % 1024 == 0 && team.stopped(); }
+
+  // From about L = 48 the table outgrows L2, and the hardware does not foresee that only a row's start is read.
+  template <class Net>
+  LACNF_INLINE const float* weights(const SiteProgram& program, int site) const {
+    const float* later = program.table + int64_t(site + 3 < program.site_count ? site + 3 : site) * program.row;
+    LACNF_UNROLL
+    for (int i = 0; i < Net::kTap + 13 * Net::kWidth; i += 16) __builtin_prefetch(later + i);
+    return program.table + int64_t(site) * program.row;
+  }
 };
 
 struct Drawing : Scratch {

@@ -1,5 +1,5 @@
 // Parts of the fused site kernel, each run alone for `lacnf profile`. As in the kernel, a site waits for the one before.
-#include "cpu/site/pack.h"
+#include "cpu/site/group.h"
 #include "cpu/site/site.h"
 // after the primitives
 #include "common/philox.h"

@@ -1,7 +1,6 @@
-// N vectors that act as one lane type. Their instructions interleave, which hides the latency from site to site.
+// N vectors, or N scalars of a CUDA thread, that act as one lane type. Their instructions interleave, which hides the
+// latency from site to site, and they share the reading of the program and its weights.
 #pragma once
-
-#include "cpu/simd.h"
 
 namespace lacnf {
 
@@ -78,16 +77,11 @@ LACNF_INLINE auto operator<<(const Pack<V, N>& a, int bits) {
   LACNF_EACH(part(a, i) << bits);
 }
 
-template <int N>
-LACNF_INLINE void wide_multiply(const Pack<Words, N>& a, uint32_t b, Pack<Words, N>& high, Pack<Words, N>& low) {
+template <class V, int N>
+LACNF_INLINE void wide_multiply(const Pack<V, N>& a, uint32_t b, Pack<V, N>& high, Pack<V, N>& low) {
   LACNF_UNROLL
   for (int i = 0; i < N; ++i) wide_multiply(a.part[i], b, high.part[i], low.part[i]);
 }
-
-// A thread's samples in flight: as many as the registers can accumulate taps for.
-constexpr int kVectors = kLanes == 16 ? 4 : 2, kGroup = kVectors * kLanes;
-using GroupFloats = Pack<Floats, kVectors>;
-using GroupWords = Pack<Words, kVectors>;
 
 #undef LACNF_EACH
 #undef LACNF_OPERATOR
