@@ -9,17 +9,17 @@ from torch import Tensor, nn
 from lacnf_fast.errors import InputError
 
 
-def digest(module: nn.Module) -> str:
+def digest(weights: nn.Module | Mapping[str, Tensor]) -> str:
     """Changes whenever a weight does, even through `.data`, which PyTorch's version counters miss."""
     state = sha256()
-    for name, tensor in module.state_dict().items():
+    for name, tensor in (weights.state_dict() if isinstance(weights, nn.Module) else weights).items():
         state.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
         state.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy())
     return state.hexdigest()
 
 
-def fill(module: nn.Module, weights: Mapping[str, Tensor], source: str) -> None:
-    """`load_state_dict`, with one line that names `source` and the first thing that is wrong."""
+def fill(module: nn.Module, weights: Mapping[str, Tensor], source: str) -> list[str]:
+    """`load_state_dict`, with one line that names `source` and the first fault. Gives the module's keys."""
     expected = module.state_dict()
     if missing := expected.keys() - weights.keys():
         raise InputError(f"{source} lacks the weights {min(missing)!r}")
@@ -28,8 +28,9 @@ def fill(module: nn.Module, weights: Mapping[str, Tensor], source: str) -> None:
     for name, tensor in weights.items():
         if tensor.shape != expected[name].shape:
             raise InputError(f"{source}: {name!r} has shape {list(tensor.shape)}, not {list(expected[name].shape)}")
-    module.load_state_dict(weights)
+        expected[name].copy_(tensor.detach())
     require_finite(module, source)
+    return list(expected)
 
 
 @torch.no_grad()
@@ -39,8 +40,6 @@ def all_finite(module: nn.Module) -> bool:
 
 
 def require_finite(module: nn.Module, source: str) -> None:
-    if all_finite(module):
-        return
-    for name, parameter in module.named_parameters():
-        if not parameter.isfinite().all():
-            raise InputError(f"{source}: the weights {name!r} contain NaN or infinite values")
+    if not all_finite(module):
+        name = next(name for name, parameter in module.named_parameters() if not parameter.isfinite().all())
+        raise InputError(f"{source}: the weights {name!r} contain NaN or infinite values")

@@ -13,7 +13,7 @@ from lacnf_fast.flows.layers import checked_size
 from lacnf_fast.lattice import Lattice
 from lacnf_fast.run import Run
 from lacnf_fast.sampler import FastSampler
-from lacnf_fast.storage.models import write_atomically
+from lacnf_fast.storage.files import write_atomically
 from lacnf_fast.streams import checked_seed
 from lacnf_fast.training import lattice_range, train
 from lacnf_fast.training.couplings import PAPER_POOL

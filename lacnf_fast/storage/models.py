@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from secrets import token_hex
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ from safetensors.torch import save
 from lacnf_fast.errors import InputError
 from lacnf_fast.flows.base import Flow
 from lacnf_fast.flows.weights import digest, fill, require_finite
+from lacnf_fast.storage.files import write_atomically
 
 VERSION = 1
 HEADER = "lacnf-model"
@@ -37,42 +37,34 @@ def new_flow(kind: str, config: dict[str, Any], seed: int = 0) -> Flow:
 def save_model(flow: Flow, path: PathLike, info: dict[str, Any] | None = None) -> None:
     """Replaces `path` in one step, so that a reader or a kill never meets half a file."""
     require_finite(flow, "the model")
-    header = {"version": VERSION, "kind": flow.kind, "config": flow.config, "sha256": digest(flow), "info": info or {}}
     weights = {name: tensor.cpu().contiguous() for name, tensor in flow.state_dict().items()}
+    header = {
+        "version": VERSION,
+        "kind": flow.kind,
+        "config": flow.config,
+        "sha256": digest(weights),
+        "info": info or {},
+    }
     write_atomically(Path(path), save(weights, {HEADER: json.dumps(header)}))
 
 
 def load_model(path: PathLike) -> Flow:
     with _opened(path) as (header, file):
-        weights = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     try:
         flow = new_flow(header["kind"], header["config"])
     except InputError as error:
         raise InputError(f"{path} is damaged: {error}") from None
-    flow.to(next((tensor.dtype for tensor in weights.values() if tensor.is_floating_point()), torch.float32))
-    fill(flow, weights, str(path))
-    if digest(flow) != header["sha256"]:
+    names = fill(flow.float(), weights, str(path))
+    if digest({name: weights[name] for name in names}) != header["sha256"]:
         raise InputError(f"{path} is damaged: its weights do not match their checksum")
-    return flow.float()
+    return flow
 
 
 def model_info(path: PathLike) -> dict[str, Any]:
     """The `info` that the model was saved with, and its `kind` and `config`. Reads only the header."""
     with _opened(path) as (header, _):
         return header["info"] | {"kind": header["kind"], "config": header["config"]}
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{token_hex(4)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @contextmanager

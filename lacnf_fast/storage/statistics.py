@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from lacnf_fast.storage.cache import cache_directory
-from lacnf_fast.storage.models import write_atomically
+from lacnf_fast.storage.files import write_atomically
 
 
 def load_statistics(name: str) -> Tensor | None:

@@ -10,7 +10,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from lacnf_fast.errors import InputError
-from lacnf_fast.storage.models import write_atomically
+from lacnf_fast.storage.files import write_atomically
 
 VERSION = 1
 
