@@ -15,9 +15,9 @@ from lacnf_fast.training.trainer import Trainer
 THREADS = native.thread_count(None)
 FLOWS = {
     "site": lambda ndim: (SiteFlow(ndim=ndim), site.RECIPE),
-    "slice, width 16": lambda ndim: (SliceFlow(8, 16), couplings.fast_recipe(False)),
+    "slice, width 16": lambda ndim: (SliceFlow(8, 16), couplings.fast_recipe("slice")),
     "slice, width 16, the paper's recipe": lambda ndim: (SliceFlow(8, 16, True), couplings.paper_recipe("slice")),
-    "checkerboard, width 16": lambda ndim: (CheckerboardFlow(12, 16), couplings.fast_recipe(False)),
+    "checkerboard, width 16": lambda ndim: (CheckerboardFlow(12, 16), couplings.fast_recipe("checkerboard")),
 }
 
 

@@ -1,5 +1,7 @@
 """Any flow, run by PyTorch itself."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 
 import torch
@@ -11,6 +13,17 @@ from lacnf_fast.flows.base import Flow
 from lacnf_fast.lattice import Lattice
 
 BATCH_SITES = 2**16
+CACHED_ACTIVATIONS = 2**20  # sites × channels: a CPU slows down on a checkerboard flow's gathered rows beyond this
+
+
+@contextmanager
+def pytorch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 class ReferenceBackend(Backend):
@@ -19,7 +32,9 @@ class ReferenceBackend(Backend):
     def __init__(self, flow: Flow, lattice: Lattice, device: torch.device) -> None:
         self.flow = deepcopy(flow).to(device, torch.float32).requires_grad_(False)
         self.lattice, self.device = lattice, device
-        self.batch = max(1, BATCH_SITES // lattice.sites)
+        cached = flow.kind == "checkerboard" and device.type == "cpu"
+        sites = min(BATCH_SITES, CACHED_ACTIVATIONS // flow.config["width"]) if cached else BATCH_SITES
+        self.batch = max(1, sites // lattice.sites)
 
     def sample(self, key: int, first: int, n: int) -> tuple[Tensor, Tensor]:
         phi = torch.empty(n, *self.lattice.shape, dtype=torch.float32, device=self.device)

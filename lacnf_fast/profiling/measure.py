@@ -7,7 +7,6 @@ __lazy_modules__ = ["torch.utils.flop_counter"]
 import resource
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from lacnf_fast import streams
 from lacnf_fast.backends.base import Backend, Draws
+from lacnf_fast.backends.reference import pytorch_threads
 from lacnf_fast.chains.flow import FlowChain
 from lacnf_fast.profiling.limits import cpu_peak, fastest, matmul_peak
 from lacnf_fast.streams import Streams
@@ -55,11 +55,12 @@ def measure(build: Callable[[int], Backend], threads: int, precision: str, secon
     device, on_cpu = single.device, single.device.type == "cpu"
     points: list[Point] = []
     for count in sorted({threads, *(2**power for power in range(threads.bit_length()))}) if on_cpu else [1]:
-        with _torch_threads(count):
+        with pytorch_threads(count):
             points += _throughput(single if count == 1 else build(count), count, seconds)
     best = max(points, key=lambda point: point.samples_per_second)
-    with _torch_threads(1):
-        stages = _stages(single, max(point.batch for point in points if point.threads == 1))
+    with pytorch_threads(1):
+        largest = [point for point in points if point.threads == 1][-1]
+        stages = _stages(single, min(largest.batch, max(BATCHES[2], int(largest.samples_per_second * seconds / 4))))
     work = _flops_per_sample(single)
     flops = None if work is None else work * best.samples_per_second
     usage = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -75,16 +76,6 @@ def write_trace(backend: Backend, batch: int, path: Path) -> None:
         backend.log_prob(backend.sample(KEY, 0, batch)[0])
         chain.advance(chain.empty_record(batch))
     profiler.export_chrome_trace(str(path))
-
-
-@contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _draw_seconds(backend: Backend, batch: int, seconds: float = 0) -> float:

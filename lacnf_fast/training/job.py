@@ -1,8 +1,8 @@
 """`train`: checks a request, sets up its run, and records how the model was made."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -13,6 +13,7 @@ import torch
 
 from lacnf_fast import distributed, native
 from lacnf_fast.backends.choose import checked_device
+from lacnf_fast.backends.reference import pytorch_threads
 from lacnf_fast.errors import InputError, finite_number, one_of, whole_number
 from lacnf_fast.flows.base import Flow
 from lacnf_fast.flows.load import as_flow, info_of
@@ -82,11 +83,12 @@ def train(
     limits = _limits(plan, steps, seconds, target)
     team = Team.joined() if parallel else Team()
     threads = distributed.local_threads(threads) if team.size > 1 else native.thread_count(threads)
-    where = checked_device(device) or torch.device("cuda" if torch.cuda.is_available() and not plan.native else "cpu")
+    where = checked_device(device) or torch.device("cuda" if native.has_gpu() and not plan.native else "cpu")
     path = Path(out).expanduser() if out is not None and team.rank == 0 else None
 
-    with ExitStack() as stack:
-        stack.enter_context(_pytorch_settings(1 if plan.native else threads))
+    # Training works even where the caller has turned gradients off. PyTorch's threads would get in a kernel's way.
+    with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+        stack.enter_context(pytorch_threads(1 if plan.native else threads))
         saved = team.first(lambda: stack.enter_context(checkpoint.claimed(path, resume)) if path else None)
         seed = team.first(lambda: checked_seed(saved["job"].get("seed") if saved and seed is None else seed))
         settings = ({"ndim": covered[0].ndim} if kind == "site" else {}) | plan.config | (config or {})
@@ -175,15 +177,3 @@ def _check_fit(flow: Flow, lattices: list[Lattice], recipe: Recipe, device: torc
     chains = sum(200 * lattice.sites for lattice in set(lattices))  # 16 cluster chains, and a stock of their fields
     cure = "use smaller or fewer lattices, a smaller batch or a narrower flow"
     native.require_memory(BYTES_PER_ACTIVATION * activations * sites + chains, "this training", cure)
-
-
-@contextmanager
-def _pytorch_settings(threads: int) -> Iterator[None]:
-    """Training works even when the caller has turned gradients off."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with torch.inference_mode(False), torch.enable_grad():
-            yield
-    finally:
-        torch.set_num_threads(before)
