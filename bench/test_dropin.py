@@ -1,21 +1,30 @@
 """The author's interface, at 8 couplings of width 32. Each call also has to notice changed weights."""
 
+from itertools import count
+
 import pytest
 import torch
 
 from lacnf_fast.dropin import cnf_2d, l_acnf, mc_sample
+from lacnf_fast.dropin.common import engine
 
 LATTICE = l_acnf.Lattice(16, 4.99)
 
 
 @pytest.fixture(scope="module")
 def net():
-    """Width 128 would spend a minute on measuring BatchNorm's statistics; test_slice_engine.py has that size."""
     torch.manual_seed(1)
     net = l_acnf.l_ACNF(8, 32)
     with torch.no_grad():
         l_acnf.sample_fn(LATTICE, net, 1)
     return net
+
+
+@pytest.mark.parametrize("n", [1, 7, 100])
+def test_engine(timed, net, n):
+    """The limit of the rows below."""
+    backend = engine(LATTICE, net, "cpu")
+    timed(lambda: backend.sample(0, 0, n), "drop-in", "the engine alone", f"batch {n}", n)
 
 
 @pytest.mark.parametrize("n", [1, 7, 100])
@@ -32,6 +41,17 @@ def test_with_gradients(timed, net):
 
 def test_metropolis(timed, net):
     timed(lambda: mc_sample.metropolis(LATTICE, net, 100, 500), "drop-in", "metropolis", "batch 100", 500, rounds=1)
+
+
+def test_freezing_batch_norm(timed):
+    """Each round has another λ, so no cache serves it."""
+    net, rounds = l_acnf.l_ACNF(8, 128), count()
+
+    def first_sample():
+        with torch.no_grad():
+            l_acnf.sample_fn(l_acnf.Lattice(16, 5 + next(rounds) / 100), net, 1)
+
+    timed(first_sample, "models", "BatchNorm, width 128, a new λ", "from its name to a first sample", rounds=2)
 
 
 def test_checkerboard(timed):

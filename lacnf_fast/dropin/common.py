@@ -87,6 +87,7 @@ def train(
     """Trains `net` in place by the paper's recipe: reverse KL, at couplings spread evenly over 4.75 … 5.45."""
     if not (epochs := whole_number("epochs", epochs, least=0)):
         return
+    weight_of(net)
     _, flow = as_flow(net)
     low, high = (replace(theory(lattice), lam=lam) for lam in TRAINING_COUPLINGS)
     recipe = paper_recipe(flow.kind, whole_number("schedule_int", schedule_int))

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from lacnf_fast.flows.slice import SliceFlow
 
 DRAWS = 256
-MEASURED_SITES = 256 * DRAWS  # per slice: longer slices average over more sites, and need fewer draws
+MEASURED_SITES = 32 * DRAWS  # per slice: longer slices average over more sites, and need fewer draws
 SOBOL_DIMENSIONS = 1024
 
 
@@ -70,7 +70,7 @@ def frozen_table(flow: SliceFlow, lattice: Lattice, device: torch.device | None)
 
 
 def even_noise(n: int, shape: tuple[int, ...]) -> Tensor:
-    """[n, *shape]: standard normal noise from Sobol points, whose averages are as good as those of 10 n random draws.
+    """[n, *shape]: standard normal noise from Sobol points, with averages like those of about 10 n random draws.
 
     Sites beyond the points' dimension take the same points again, in another order.
     """

@@ -229,6 +229,7 @@ def test_bad_input_names_its_cause(net):
         (lambda: sample_fn(lattice, net, batch=10**13), "GiB"),
         (lambda: sample_fn(lattice, "net"), "l_ACNF"),
         (lambda: mc_sample.metropolis(lattice, net, steps=10), "one batch"),
+        (lambda: l_acnf.train(lattice, "slice"), "l_ACNF"),
         (lambda: l_acnf.train(lattice, net, lr=-1), "lr"),
     ]:
         with pytest.raises(InputError, match=cause):
