@@ -66,11 +66,11 @@ def watch(lanes: Lanes, recipe: Recipe, steps: int) -> Window:
     return Window(*map(float, (acceptance, flipped, tau, variance[2], jump + TINY)))
 
 
-def adapted(recipe: Recipe, window: Window, sites: int) -> Recipe:
+def adapted(recipe: Recipe, acceptance: float, flipped: float, sites: int) -> Recipe:
     """Moves the Metropolis width and the number of a flip's seeds towards their targets."""
-    acceptance = min(max(window.acceptance, 0.05), 0.95)
+    acceptance = min(max(acceptance, 0.05), 0.95)
     width = recipe.width * tan(pi / 2 * acceptance) / tan(pi / 2 * METROPOLIS_ACCEPTANCE)
-    seeds = min(max(round(recipe.seeds * FLIPPED_SHARE / window.flipped), 1), sites)
+    seeds = min(max(round(recipe.seeds * FLIPPED_SHARE / flipped), 1), sites)
     return replace(recipe, width=width, seeds=seeds)
 
 
@@ -80,10 +80,13 @@ def thermalize(lanes: Lanes) -> tuple[Recipe, Window]:
     sweeps = 3 if lattice.sites < SMALL_LATTICE else 2
     recipe = Recipe(sweeps=sweeps, width=5 * classical_vacuum(lattice)[1], flips=1, seeds=1)
     for steps in (2, 2, 4, 8, 16):
-        recipe = adapted(recipe, watch(lanes, recipe, steps), lattice.sites)
+        shares = np.empty((2, steps, len(lanes.phi)), np.float32)
+        lanes.advance(recipe, steps, {"accepted": shares[0], "flipped": shares[1]})
+        acceptance, flipped = shares.mean((1, 2), dtype=float).tolist()
+        recipe = adapted(recipe, acceptance, flipped, lattice.sites)
     steps = FIRST_WINDOW
     while (window := watch(lanes, recipe, steps)).tau * TAUS_IN_WINDOW > steps:
-        recipe = adapted(recipe, window, lattice.sites)
+        recipe = adapted(recipe, window.acceptance, window.flipped, lattice.sites)
         steps *= 2
         if steps > max(MAX_WINDOW_WORK // max(lattice.sites, 2**10), LEAST_MAX_WINDOW):
             raise UnsoundChainError(
