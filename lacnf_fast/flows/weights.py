@@ -35,8 +35,8 @@ def fill(module: nn.Module, weights: Mapping[str, Tensor], source: str) -> list[
 
 @torch.no_grad()
 def all_finite(module: nn.Module) -> bool:
-    values = torch.cat([parameter.reshape(-1) for parameter in module.parameters()])
-    return all(bound.isfinite() for bound in values.aminmax())
+    values = [parameter.reshape(-1) for parameter in module.parameters()]
+    return not values or all(bound.isfinite() for bound in torch.cat(values).aminmax())
 
 
 def require_finite(module: nn.Module, source: str) -> None:
