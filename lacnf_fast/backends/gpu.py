@@ -14,14 +14,17 @@ from torch import Tensor
 
 from lacnf_fast import native
 from lacnf_fast.backends.base import Backend, Draws
+from lacnf_fast.backends.cpu_site import CpuSiteBackend
 from lacnf_fast.backends.reference import ReferenceBackend
 from lacnf_fast.errors import InputError, LacnfError
 from lacnf_fast.flows.base import Flow
+from lacnf_fast.flows.site import SiteFlow
 from lacnf_fast.lattice import Lattice
 
 type Proposals = dict[str, Tensor]  # the arrays of `Draws`, on the device
 
 LEAST_CAPABILITY = {"cuda": (7, 5), "triton": (8, 0)}
+REFERENCE_SLICE = 128  # sites
 
 _checked: set[str] = set()
 
@@ -133,7 +136,7 @@ def self_check(backend: GpuBackend, flow: Flow) -> None:
     key, first, n = 0x9E3779B97F4A7C15, 2**32 - 2, max(1, min(11, 4096 // sites))  # both words of both are in use
     drawn, wanted = Draws.empty(lattice, n, fields=True), Draws.empty(lattice, n)
     backend.draw(key, first, drawn)
-    phi, reference = torch.as_tensor(drawn.fields), ReferenceBackend(flow, lattice, torch.device("cpu"))
+    phi, reference = torch.as_tensor(drawn.fields), _oracle(flow, lattice)
     wanted.fill(lattice, phi, reference.log_prob(phi))
 
     # Rounding errors add up over the sites, partly at random and partly with one sign. The bounds are 50 times what
@@ -159,3 +162,10 @@ def self_check(backend: GpuBackend, flow: Flow) -> None:
                 f"{error:.3g}, where {bound:.3g} is allowed; use backend 'cpu', and please report this"
             )
     _checked.add(job)
+
+
+def _oracle(flow: Flow, lattice: Lattice) -> Backend:
+    """The site flow's reference grows with the square of a slice, so the CPU engine stands in on large ones."""
+    if isinstance(flow, SiteFlow) and lattice.sites // lattice.shape[0] > REFERENCE_SLICE:
+        return CpuSiteBackend(flow, lattice, threads=1)
+    return ReferenceBackend(flow, lattice, torch.device("cpu"))

@@ -23,6 +23,8 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from lacnf_fast import native
+
 # These define the model: stored weights mean something else under other values.
 NEAR = 2
 CLOSING_SLICES = 3
@@ -155,6 +157,11 @@ class Taps:
 
     def of_first(self, first: Tensor) -> tuple[Tensor, Tensor]:
         """The flat first slice [n, site] → blurs and closing taps, each [n, T, site, tap]."""
+        pairs = (len(self.offsets) + 2 * len(self.tails)) * len(self.where) ** 2
+        size = 32 * (
+            pairs + self.shape[0] * max(self.space, default=1) ** 2
+        )  # `matrices` and the kernels, as they are made
+        native.require_memory(size, f"the site flow's reference on a lattice of {self.shape}", "use backend 'cpu'")
         blurs = []
         for decay, offset, read in self.blurs:
             field = first.view(-1, 1, *self.space).expand(-1, len(decay), *self.space)

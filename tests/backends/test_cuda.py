@@ -13,7 +13,9 @@ from gpu_checks import CPU, FIRST, KEY, assert_close, drawn, poisoned_memory, re
 import lacnf_fast
 from lacnf_fast import Lattice, streams
 from lacnf_fast.backends.choose import ENGINES
+from lacnf_fast.backends.gpu import self_check
 from lacnf_fast.backends.gpu_slice import SliceJob
+from lacnf_fast.errors import InputError, LacnfError
 from lacnf_fast.kernels.launch import Launch
 
 
@@ -96,6 +98,15 @@ def test_the_site_kernel_matches_the_reference(runtime, shape, boundary):
 
     backend.batch_without_fields = 9
     assert_close(vars(drawn(backend, 270, fields=False)), found, tolerance=0)
+
+
+def test_the_self_check_takes_slices_too_large_for_the_reference(runtime):
+    lattice, flow = Lattice((2, 128, 256), lam=5.1), site_flow(3)
+    with pytest.raises(InputError, match="the site flow's reference on a lattice"):
+        flow.log_prob(lattice, torch.zeros(1, *lattice.shape))
+    self_check(on_host(flow, lattice), flow)
+    with pytest.raises(LacnfError, match="disagrees"):
+        self_check(on_host(site_flow(3, width=3), lattice), site_flow(3, width=4))
 
 
 def test_every_slot_of_every_sample_has_a_word_of_the_scratch(runtime, monkeypatch):
