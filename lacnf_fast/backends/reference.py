@@ -1,7 +1,5 @@
 """Any flow, run by PyTorch itself."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 
 import torch
@@ -10,20 +8,11 @@ from torch import Tensor
 from lacnf_fast import streams
 from lacnf_fast.backends.base import Backend
 from lacnf_fast.flows.base import Flow
+from lacnf_fast.flows.settings import without_autocast
 from lacnf_fast.lattice import Lattice
 
 BATCH_SITES = 2**16
 CACHED_ACTIVATIONS = 2**20  # sites × channels: a CPU slows down on a checkerboard flow's gathered rows beyond this
-
-
-@contextmanager
-def pytorch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 class ReferenceBackend(Backend):
@@ -42,8 +31,10 @@ class ReferenceBackend(Backend):
         for start in range(0, n, self.batch):
             rows = slice(start, min(n, start + self.batch))
             noise = streams.normal(key, first + start, rows.stop - start, self.lattice.shape)
-            phi[rows], log_q[rows] = self.flow.transform(self.lattice, torch.from_numpy(noise).to(self.device))
+            with without_autocast(self.device):
+                phi[rows], log_q[rows] = self.flow.transform(self.lattice, torch.from_numpy(noise).to(self.device))
         return phi, log_q
 
     def log_prob(self, phi: Tensor) -> Tensor:
-        return torch.cat([self.flow.log_prob(self.lattice, batch) for batch in phi.split(self.batch)])
+        with without_autocast(self.device):
+            return torch.cat([self.flow.log_prob(self.lattice, batch) for batch in phi.split(self.batch)])

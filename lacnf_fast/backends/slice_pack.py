@@ -13,6 +13,7 @@ from torch import Tensor
 
 from lacnf_fast import native
 from lacnf_fast.flows.batch_norm import Table
+from lacnf_fast.flows.settings import without_autocast
 from lacnf_fast.flows.slice import SliceFlow
 from lacnf_fast.lattice import Lattice
 
@@ -65,7 +66,7 @@ def multiply_adds(depth: int, width: int, shape: tuple[int, ...]) -> int:
 
 
 @torch.no_grad()
-@torch.autocast("cpu", enabled=False)
+@without_autocast(torch.device("cpu"))
 def pack(flow: SliceFlow, lattice: Lattice, device: torch.device | None = None) -> SlicePack:
     """On the CPU, wherever the flow is. `device` is where to measure BatchNorm's statistics."""
     (times, length), depth, width = lattice.shape, flow.depth, flow.width
@@ -94,7 +95,7 @@ def pack(flow: SliceFlow, lattice: Lattice, device: torch.device | None = None) 
     inside = stem.new_tensor([[wraps, 1, 1], [1, 1, 1], [1, 1, wraps]])  # the taps that exist, for each kind of site
 
     zeros = table[0].new_zeros(length, 1, 1)
-    with torch.autocast(zeros.device.type, enabled=False):
+    with without_autocast(zeros.device):
         first_features = flow.features(lattice, slice(0, 1), zeros, zeros, Table(*table))
     first_features = first_features[..., 0, 0].to("cpu", torch.float32)
     projection, projection_bias = nets("skip_net.weight"), nets("skip_net.bias") + nets("conv.bias")

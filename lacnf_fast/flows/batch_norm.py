@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
+from lacnf_fast.flows.settings import without_autocast
 from lacnf_fast.flows.weights import digest
 from lacnf_fast.lattice import Lattice
 from lacnf_fast.storage.statistics import load_statistics, save_statistics
@@ -119,6 +120,6 @@ def _measured(flow: SliceFlow, lattice: Lattice, draws: int, device: torch.devic
     if (like.device, like.dtype) != (device, torch.float32):
         flow = deepcopy(flow).to(device, torch.float32)
     statistics = flow.batch_statistics()
-    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+    with torch.no_grad(), without_autocast(device):
         flow.transform(lattice, even_noise(draws, lattice.shape).to(device), statistics)
     return statistics.measured().cpu()

@@ -1,12 +1,30 @@
 """A module's weights as a whole."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from hashlib import sha256
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from lacnf_fast.errors import InputError
+
+INITIALIZERS = {torch.randn, Tensor.normal_, Tensor.uniform_, nn.init.uniform_, nn.init.kaiming_uniform_}
+
+
+class OwnGenerator(TorchFunctionMode):
+    """Within it, this thread draws initial weights from `seed`.
+
+    Seeding the global generator and restoring it would make other threads repeat their random numbers.
+    """
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}) | ({"generator": self.generator} if func in INITIALIZERS else {}))
 
 
 def digest(weights: nn.Module | Mapping[str, Tensor]) -> str:

@@ -19,8 +19,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from lacnf_fast import streams
 from lacnf_fast.backends.base import Backend, Draws
-from lacnf_fast.backends.reference import pytorch_threads
 from lacnf_fast.chains.flow import FlowChain
+from lacnf_fast.flows.settings import pytorch_threads
 from lacnf_fast.profiling.limits import cpu_peak, fastest, matmul_peak
 from lacnf_fast.streams import Streams
 

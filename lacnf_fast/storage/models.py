@@ -14,7 +14,7 @@ from safetensors.torch import save
 
 from lacnf_fast.errors import InputError
 from lacnf_fast.flows.base import Flow
-from lacnf_fast.flows.weights import digest, fill, require_finite
+from lacnf_fast.flows.weights import OwnGenerator, digest, fill, require_finite
 from lacnf_fast.storage.files import write_atomically
 
 VERSION = 1
@@ -25,9 +25,8 @@ type PathLike = str | os.PathLike[str]
 
 
 def new_flow(kind: str, config: dict[str, Any], seed: int = 0) -> Flow:
-    """A flow with fresh weights, on the CPU. PyTorch's global generator is left as it was."""
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-        torch.default_generator.manual_seed(seed)
+    """A flow with fresh weights, on the CPU. PyTorch's global generator is not touched."""
+    with torch.device("cpu"), OwnGenerator(seed):
         try:
             return getattr(import_module(f"lacnf_fast.flows.{kind}"), KINDS[kind])(**config)
         except TypeError as error:

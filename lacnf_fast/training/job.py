@@ -13,10 +13,10 @@ import torch
 
 from lacnf_fast import distributed, native
 from lacnf_fast.backends.choose import checked_device
-from lacnf_fast.backends.reference import pytorch_threads
 from lacnf_fast.errors import InputError, finite_number, one_of, whole_number
 from lacnf_fast.flows.base import Flow
 from lacnf_fast.flows.load import as_flow, info_of
+from lacnf_fast.flows.settings import pytorch_threads, without_autocast
 from lacnf_fast.flows.weights import require_finite
 from lacnf_fast.lattice import Lattice
 from lacnf_fast.storage.models import KINDS, new_flow, save_model
@@ -87,7 +87,7 @@ def train(
     path = Path(out).expanduser() if out is not None and team.rank == 0 else None
 
     # Training works even where the caller has turned gradients off. PyTorch's threads would get in a kernel's way.
-    with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+    with torch.inference_mode(False), torch.enable_grad(), without_autocast(where), ExitStack() as stack:
         stack.enter_context(pytorch_threads(1 if plan.native else threads))
         saved = team.first(lambda: stack.enter_context(checkpoint.claimed(path, resume)) if path else None)
         seed = team.first(lambda: checked_seed(saved["job"].get("seed") if saved and seed is None else seed))

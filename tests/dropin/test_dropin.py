@@ -7,6 +7,8 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from oracles import DATA, REFERENCE, agrees
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
@@ -16,6 +18,7 @@ from lacnf_fast.analysis.gamma import estimate_series
 from lacnf_fast.backends.symmetrized import Symmetrized
 from lacnf_fast.dropin import cnf_2d, l_acnf, mc_sample
 from lacnf_fast.dropin.common import engine
+from lacnf_fast.dropin.engines import Snapshot
 from lacnf_fast.dropin.l_acnf import Lattice, logprob_fn, sample_fn
 from lacnf_fast.flows.weights import digest
 
@@ -139,6 +142,16 @@ def test_no_engine_outlives_its_weights(change):
         CHANGES[change](net)
         assert engine(lattice, net, "cpu") is not before
         assert torch.equal(logprob_fn(lattice, net, phi), logprob_fn(lattice, deepcopy(net), phi))
+
+
+@given(st.data(), st.sampled_from([torch.float32, torch.bfloat16]), st.booleans())
+def test_the_least_change_of_any_weight_is_seen(data, dtype, channels_last):
+    net = cnf_2d.CNF_2D(1, 4).to(dtype, memory_format=torch.channels_last if channels_last else torch.preserve_format)
+    snapshot, weights = Snapshot(net), data.draw(st.sampled_from(list(net.parameters()))).data
+    assert snapshot.matches(net)
+    where = tuple(data.draw(st.integers(0, size - 1)) for size in weights.shape)
+    weights[where] = weights[where].nextafter(torch.tensor(torch.inf, dtype=dtype))
+    assert not snapshot.matches(net)
 
 
 @torch.no_grad()

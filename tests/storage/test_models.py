@@ -22,6 +22,15 @@ def test_round_trip(kind, tmp_path):
     assert list(path.parent.iterdir()) == [path]
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_fresh_weights_are_those_of_the_seed_and_leave_the_global_generator_alone(kind):
+    state = torch.get_rng_state()
+    flow = new_flow(kind, {}, seed=3)
+    assert torch.equal(state, torch.get_rng_state())
+    torch.manual_seed(3)
+    assert digest(type(flow)()) == digest(flow)
+
+
 @pytest.mark.parametrize("sample", [SAMPLE, DATA / "site_format_1.safetensors"], ids=["slice", "site"])
 def test_a_file_of_format_1_still_gives_its_density(sample):
     recorded = model_info(sample)
