@@ -1,5 +1,5 @@
 """`python -m lacnf_fast` is the `lacnf` command, in the form that `torchrun -m` takes."""
 
-from lacnf_fast.cli import main
+from lacnf_fast.cli import command
 
-raise SystemExit(main())
+raise SystemExit(command())

@@ -68,10 +68,9 @@ def test_a_tuned_model_is_cached_and_a_damaged_entry_is_remade_the_same(cache, m
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_processes_may_race_for_an_entry(cache):
-    racers = [
-        multiprocessing.get_context("fork").Process(target=FastSampler(FAR, backend="cpu").run, args=(1,))
-        for _ in range(2)
-    ]
+    # Beside a GPU, autograd refuses to run in a fork.
+    context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "fork")
+    racers = [context.Process(target=FastSampler(FAR, backend="cpu").run, args=(1,)) for _ in range(2)]
     for racer in racers:
         racer.start()
     for racer in racers:

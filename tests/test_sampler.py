@@ -22,6 +22,8 @@ from lacnf_fast.storage.models import new_flow
 LATTICE = Lattice(6, lam=5.3)
 SITE = new_flow("site", {"ndim": 2})
 
+lazy_imports = pytest.mark.skipif(sys.version_info < (3, 15), reason="imports are lazy from Python 3.15 on")
+
 
 def sampler(**options):
     return FastSampler(LATTICE, SITE, **{"seed": 1, "device": "cpu"} | options)
@@ -259,6 +261,7 @@ def test_bad_calls_are_refused_at_once(call, cause):
         call()
 
 
+@lazy_imports
 def test_the_extensions_need_no_pytorch_and_so_survive_its_upgrade():
     script = """if True:
         import psutil
@@ -269,7 +272,7 @@ def test_the_extensions_need_no_pytorch_and_so_survive_its_upgrade():
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.skipif(sys.version_info < (3, 15), reason="imports are lazy from Python 3.15 on")
+@lazy_imports
 def test_commands_import_only_what_they_use():
     script = """if True:
         import sys

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
 
@@ -30,16 +31,8 @@ app.command()(profile)
 app.command()(info)
 
 
-def _spare_the_collector() -> None:
-    """PyTorch makes half a million lasting objects, and searching them for garbage takes a third of a short command."""
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-
-
 def main(args: Sequence[str] | None = None) -> int:
     """Runs a command. The exit status is 0, 1 for a job that failed, 2 for bad input, or 130 after Ctrl-C."""
-    if args is None:
-        _spare_the_collector()
     try:
         return app(list(sys.argv[1:] if args is None else args) or ["--help"], "lacnf", standalone_mode=False) or 0
     except typer.TyperException as error:
@@ -47,4 +40,20 @@ def main(args: Sequence[str] | None = None) -> int:
     except (LacnfError, OSError) as error:
         message, status = str(error), 2 if isinstance(error, InputError) else 1
     print("lacnf:", *message.splitlines(), file=sys.stderr)
+    return status
+
+
+def command() -> int:
+    """`main` as a process's only job. Searching PyTorch's objects for garbage and freeing them would add half to it."""
+    status = None
+
+    def leave() -> None:
+        if status is not None:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+
+    atexit.register(leave)  # before the libraries' handlers, so that it runs after them
+    gc.set_threshold(200_000)
+    status = main()
     return status

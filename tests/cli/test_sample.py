@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 from oracles import REFERENCE, agrees
@@ -137,6 +140,13 @@ def test_bad_input_gives_status_2_and_one_line(lacnf, line, cause):
     status, out, err = lacnf(line)
     assert (status, out, len(err.splitlines())) == (2, "", 1)
     assert cause in err
+
+
+@pytest.mark.parametrize(("steps", "status"), [(6400, 0), (64, 1)])
+def test_the_process_ends_with_its_status_and_all_of_its_output(steps, status):
+    line = [sys.executable, *f"-m lacnf_fast sample -L 8 --lam 6 {CLUSTER} -n {steps} --json".split()]
+    done = subprocess.run(line, capture_output=True, text=True, env=os.environ | {"PYTHONUNBUFFERED": ""})
+    assert (done.returncode, json.loads(done.stdout)["n"], len(done.stderr.splitlines())) == (status, steps, status)
 
 
 def test_info_lists_back_ends_models_and_limits(lacnf):
