@@ -3,6 +3,8 @@
 from functools import cache
 from itertools import count
 
+import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 from cases import L16
 from oracles import DATA
@@ -19,10 +21,14 @@ OF_SUMS = {
     "effective_mass": Run.effective_mass,
     "autocorrelation": lambda run: run.autocorrelation("chi2"),
     "reweight": lambda run: run.reweight(lam=5.0),
+    "limit: one read of the record": lambda run: [column.max() for column in run.replicas[0].record.values()],
 }
 OF_FIELDS = {
     "green": Run.green,
     "momentum_correlators": Run.momentum_correlators,
+    "limit: np.fft.rfft2 and back": lambda run: [
+        np.fft.irfft2(np.fft.rfft2(block["fields"].astype(float))).max() for block in run.replicas[0].blocks(512)
+    ],
     "measure": lambda run: run.measure(lambda phi: phi[:, 0, 0] ** 2),
     "from_fields": lambda run: Run.from_fields(L16, run.fields[0]),
 }
@@ -60,9 +66,12 @@ def test_load_and_analyze(timed, sampler, size, tmp_path):
     )
 
 
-def test_plot(timed):
-    run = finished(100_000)
-    timed(lambda: afresh(run).plot(), "analysis", "plot, 10⁵ steps", COLUMNS[1])
+@SIZES
+def test_plot(timed, size):
+    run = finished(100_000 * size)
+    timed(
+        lambda: [plt.close(each) for each in afresh(run).plot().values()], "analysis", "plot, 10⁵ steps", COLUMNS[size]
+    )
 
 
 @pytest.mark.parametrize("name", ["site", "slice"])

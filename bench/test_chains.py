@@ -1,5 +1,6 @@
 """Markov chains, in steps per second. bench/race.py has the independent samples that those steps are worth."""
 
+import os
 from itertools import count
 
 import pytest
@@ -54,3 +55,20 @@ def test_run_options(timed, sampler, method, option, tmp_path):
         source.run(n, method, out, "keep_fields" in option, measure)
 
     timed(run, "run-options", option, method, n, "steps/s", rounds=2, baseline=option == "plain")
+
+
+@pytest.mark.parametrize("option", ["out", "out and keep_fields"])
+@pytest.mark.parametrize("method", ["flow", "cluster"])
+def test_the_disk_alone(timed, sampler, method, option, tmp_path):
+    """The limit of a stored run, with no chain: its columns, each written in one piece and flushed."""
+    n, names = 100_000, count()
+    record = sampler(L16, "site").run(n, method, keep_fields="keep_fields" in option).replicas[0].record
+
+    def write():
+        for column in record.values():
+            with (tmp_path / str(next(names))).open("wb") as file:
+                file.write(column.data)
+                file.flush()
+                os.fsync(file.fileno())
+
+    timed(write, "run-options", f"the disk alone, for {option}", method, n, "steps/s", rounds=2)

@@ -34,14 +34,15 @@ class Run:
         self.lattice, self.replicas = lattice, tuple(replicas)
         self.info = self.replicas[0].info
         self.method: str = self.info["method"]
+        self.resampled = self.replicas[0].resampled
         self.model: str | None = self.info.get("model")
         self.backend: str | None = self.info.get("backend")
         self.seed: int | None = self.info.get("seed")
-        self.chains = sum(replica.chains for replica in replicas)
         self.n = sum(replica.chains * replica.steps for replica in replicas)
         # The ranks of one job run side by side, and separate jobs one after another.
         self.seconds = sum(r.info.get("seconds", 0) / r.info.get("ranks", 1) for r in replicas) or None
         self.series = Series(lattice, self.replicas)
+        self.chains = self.series.chains
 
     @classmethod
     def from_fields(cls, lattice: Lattice, fields: Any, source: str = "fields") -> Run:
@@ -60,6 +61,8 @@ class Run:
                 raise InputError(f"runs on different lattices are no replicas: {runs[0].lattice}, and {run.lattice}")
             if run.method != runs[0].method:
                 raise InputError(f"runs by different methods are no replicas: {runs[0].method}, and {run.method}")
+            if run.resampled != runs[0].resampled:
+                raise InputError("a resampled run and a Metropolis-Hastings run are no replicas")
         check_independent(replicas := [replica for run in runs for replica in run.replicas])
         return cls(runs[0].lattice, replicas)
 
@@ -74,6 +77,7 @@ class Run:
 
     @cached_property
     def acceptance(self) -> float | None:
+        """For a resampled run, the share of steps that move to a new state."""
         if not self._recorded("accepted"):
             return None
         return sum(float(b["accepted"].sum(dtype=float)) for r in self.replicas for b in r.blocks()) / self.n
@@ -100,7 +104,7 @@ class Run:
         primaries = self.series.primaries([name])
         if lags is None:
             lags = int(np.fmax(20, 10 * gamma.estimate(primaries)[0].tau_int))
-        longest = max(replica.steps for replica in self.replicas)
+        longest = self.series.steps
         return Fluctuations.of(primaries, min(whole_number("lags", lags), longest)).rho[0, :longest]
 
     @cached_property
@@ -173,13 +177,13 @@ class Run:
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        plain = ("method", "model", "backend", "seed", "n", "chains", "seconds", "acceptance", "ess", "tau_acc")
+        plain = "method resampled model backend seed n chains seconds acceptance ess tau_acc"
         estimates = self.observables if self.sound else None
         return {
             "lattice": self.lattice.as_dict(),
             "convention": self.lattice.convention,
             "couplings": self.lattice.couplings,
-            **{name: getattr(self, name) for name in plain},
+            **{name: getattr(self, name) for name in plain.split()},
             **{name: self.info.get(name) for name in ("precision", "symmetrize", "parameters")},
             "tau_acc_error": self.tau_acc_error,
             "nonfinite": self._weights.vanishing if self._weights else None,

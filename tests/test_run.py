@@ -4,10 +4,13 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from oracles import REFERENCE, agrees, free_field
 from toys import FREE, GaussianFlow
 
 from lacnf_fast import FastSampler, InputError, Lattice, Run
+from lacnf_fast.analysis import correlators
 
 CRITICAL = Lattice(8, lam=6.008)
 
@@ -150,11 +153,33 @@ def test_what_is_no_replica_is_refused():
         "same seed": [kept(CRITICAL), kept(CRITICAL, 6400)],
         "same fields": [Run.from_fields(CRITICAL, fields), Run.from_fields(CRITICAL, fields[:100])],
         "different lattices": [kept(CRITICAL), kept(FREE)],
+        "resampled": [FastSampler(FREE, GaussianFlow(), resample=each).run(100) for each in (False, True)],
         "different methods": [kept(CRITICAL), Run.from_fields(CRITICAL, fields)],
     }
     for cause, runs in pairs.items():
         with pytest.raises(InputError, match=cause):
             Run.combine(runs)
+
+
+@pytest.mark.parametrize("resample", [False, True])
+def test_a_resampled_run_does_not_pass_for_metropolis_hastings(resample):
+    run = FastSampler(FREE, GaussianFlow(width=1.03), seed=1, resample=resample).run(1000)
+    page = run._repr_html_()
+    assert run.as_dict()["resampled"] == ("flow, resampled" in page) == ("of steps move" in page) == resample
+
+
+@given(st.lists(st.integers(2, 5), min_size=1, max_size=4), st.sampled_from(["periodic", "open"]))
+def test_correlators_of_fields_are_the_plain_sums(shape, boundary):
+    lattice, axes = Lattice(shape, 1, boundary=boundary), tuple(range(1, len(shape) + 1))
+    fields = np.random.default_rng(1).normal(size=(5, *shape))
+    replicas = Run.from_fields(lattice, fields).replicas
+    padded = fields if lattice.periodic else np.pad(fields, [(0, 0), *((0, extent - 1) for extent in shape)])
+    plain = [(padded * np.roll(padded, r, axes)).sum() / fields.size for r in np.ndindex(padded.shape[1:])]
+    plain = np.reshape(plain, padded.shape[1:])
+    np.testing.assert_allclose(correlators.green(lattice, replicas).value, plain, atol=1e-13)  # float64
+    if lattice.periodic:
+        mixed = np.fft.fft(np.fft.ifftn(plain), axis=0).real
+        np.testing.assert_allclose(correlators.momentum_correlators(lattice, replicas).value, mixed, atol=1e-13)
 
 
 def test_a_notebook_shows_names_as_text():

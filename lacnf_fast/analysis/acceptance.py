@@ -20,6 +20,7 @@ class Weights:
 
     n: int
     log_mean: float
+    log_max: float
     ess: float  # (Σw)² / (n Σw²)
     vanishing: int  # how many are zero, as those of non-finite proposals are
 
@@ -28,15 +29,15 @@ class Weights:
         n, vanishing, top, total, squares = 0, 0, -inf, 0.0, 0.0
         for replica in replicas:
             for logs in map(log_w, replica.blocks()):
-                n, vanishing = n + logs.size, vanishing + np.count_nonzero(logs == -inf)
+                n, vanishing = n + logs.size, vanishing + int(np.count_nonzero(logs == -inf))
                 if (highest := float(logs.max())) > top:
                     total, squares, top = total * exp(top - highest), squares * exp(2 * (top - highest)), highest
                 if top > -inf:
                     weights = np.exp(logs - top).ravel()
                     total, squares = total + float(weights.sum()), squares + float(np.square(weights).sum())
         if not total:
-            return cls(n, nan, 0.0, int(vanishing))
-        return cls(n, top + log(total / n), total**2 / (n * squares), int(vanishing))
+            return cls(n, nan, top, 0.0, vanishing)
+        return cls(n, top + log(total / n), top, total**2 / (n * squares), vanishing)
 
 
 @dataclass(frozen=True)

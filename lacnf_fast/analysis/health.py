@@ -111,23 +111,29 @@ def missed_variance(
 ) -> float:
     """The factor by which a flow chain's squared errors fall short, judged from cluster samples; 1 if they do not.
 
-    A chain cannot see what its model hardly proposes. But a state of weight w is held for h ≥ max(1, w/Z) steps, so
-    the variance of a mean is ⟨(2h − 1) δ²⟩/n over p, which samples of p itself estimate. If a share f of p weighs more
-    than f·n, the chain is not expected to get there at all, and the squared bias f² δ² is what h = f·n/2 would add.
+    A chain cannot see what its model hardly proposes. But the variance of a mean is ⟨r δ²⟩/n over p, which samples of
+    p itself estimate, where r counts the steps that repeat a state. If a share f of p weighs more than f·n, the chain
+    is not expected to get there at all, and the squared bias f² δ² is what r = f·n would add.
     """
     probes = [replica.probe for replica in replicas if replica.probe]
     if not probes:
         return 1.0
     probe = {name: np.concatenate([each[name] for each in probes]) for name in probes[0]}
     with np.errstate(all="ignore"):
-        held = np.exp(np.nan_to_num(probe["log_w"].ravel() - proposals.log_mean, nan=np.inf))
-        share = (1 + np.argsort(np.argsort(-held))) / len(held)
-        held = np.clip(held, 1, np.maximum(1, share * proposals.n))
+        weights = np.exp(np.nan_to_num(probe["log_w"].ravel() - proposals.log_mean, nan=np.inf))
+        share = (1 + np.argsort(np.argsort(-weights))) / len(weights)
+        repeats = _repeats(np.clip(weights, 1, 2 * proposals.n), replicas[0].resampled)
+        repeats = np.minimum(repeats, np.maximum(1, 2 * share * proposals.n - 1))
         deviations = [
             (series(lattice, name, probe).ravel() - estimates[name].value) / estimates[name].error for name in AVERAGED
         ]
-        factor = float(np.max(np.square(deviations) @ (2 * held - 1))) / (len(held) * proposals.n)
+        factor = float((np.square(deviations) * repeats).mean(1).max()) / proposals.n
     return 1.0 if factor <= PROBE_NOISE else factor
+
+
+def _repeats(held: np.ndarray, resampled: bool) -> np.ndarray:
+    """⟨k²⟩/⟨k⟩ for a state that is held k steps, with ⟨k⟩ = w/Z: k is geometric, or that mean rounded up or down."""
+    return held + held % 1 * (1 - held % 1) / held if resampled else 2 * held - 1
 
 
 def coverage(missed: float) -> Check:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 __lazy_modules__ = ["torch"]
 
+import sys
 from collections.abc import Callable, Mapping
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,8 @@ from lacnf_fast.chains.base import Record
 from lacnf_fast.errors import InputError
 from lacnf_fast.lattice import Lattice
 
-BATCH_SITES = 2**20
+BATCH_SITES = 2**20  # enough to repay a call of a user's function
+CACHED_SITES = 2**15
 
 type Function = Callable[[torch.Tensor], Any]
 type Functions = Function | Mapping[str, Function]
@@ -66,21 +69,33 @@ class Measure:
 
 def record_of(lattice: Lattice, fields: Any, source: str) -> Record:
     """The record of one chain whose fields [n, *shape] were made elsewhere."""
-    if isinstance(fields, torch.Tensor):
-        fields = (fields.float() if fields.dtype == torch.bfloat16 else fields).numpy(force=True)
-    fields = np.asanyarray(fields)
+    fields = as_array(fields)
     if fields.shape[1:] != lattice.shape or not len(fields):
         wanted = ", ".join(map(str, lattice.shape))
         raise InputError(f"{source} must have shape [n, {wanted}], not {list(fields.shape)}")
     if fields.dtype.kind != "f":
         raise InputError(f"{source} must hold real floats, not {fields.dtype}")
-    sums, slices = np.empty((len(fields), 1, 3)), np.empty((len(fields), 1, lattice.shape[0]))
-    batch = max(1, BATCH_SITES // lattice.sites)
-    for start in range(0, len(fields), batch):
-        rows = slice(start, start + batch)
-        phi = lattice.fields(_tensor(fields[rows]).double(), source)
-        sums[rows, 0], slices[rows, 0] = lattice.sums(phi), phi.reshape(len(phi), lattice.shape[0], -1).sum(2)
-    return {"sums": sums, "slices": slices, "fields": fields[:, None]}
+    sums, slices = np.empty((len(fields), 1, 3)), np.empty((len(fields), 1, lattice.shape[0]), np.float32)
+    whole, batch = Replica({"fields": fields[:, None]}, {}), max(1, CACHED_SITES // lattice.sites)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for start, block in zip(count(0, batch), whole.blocks(batch), strict=False):
+            phi, rows = block["fields"].astype(np.float64, "C"), slice(start, start + batch)
+            sums[rows], slices[rows] = lattice.sums(phi), np.einsum("...x->...", phi.reshape(*slices[rows].shape, -1))
+            if not (np.isfinite(sums[rows]).all() and np.isfinite(slices[rows]).all()):
+                raise InputError(f"{source} contains NaN or infinite values, or ones whose sums overflow")
+    return {"sums": sums, "slices": slices} | whole.record
+
+
+def is_tensor(values: Any) -> bool:
+    """Without importing PyTorch, which takes seconds."""
+    return "torch" in sys.modules and isinstance(values, torch.Tensor)
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Also of a tensor on any device. NumPy has no bf16, so that becomes float32."""
+    if is_tensor(values):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    return np.asanyarray(values)
 
 
 def _tensor(fields: np.ndarray) -> torch.Tensor:
@@ -96,9 +111,7 @@ def _column(name: Any) -> str:
 
 
 def _values(name: str, values: Any, n: int) -> np.ndarray:
-    if isinstance(values, torch.Tensor):
-        values = (values.double() if values.is_floating_point() else values).numpy(force=True)
-    values = np.asarray(values)
+    values = as_array(values)
     if values.dtype.kind not in "biuf":
         raise InputError(f"the observable {name!r} must give real numbers, not {values.dtype}")
     if values.shape[:1] != (n,) or not values.size:

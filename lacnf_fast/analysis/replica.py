@@ -34,6 +34,11 @@ class Replica:
     def chains(self) -> int:
         return next(iter(self.record.values())).shape[1]
 
+    @property
+    def resampled(self) -> bool:
+        """Whether a flow's proposals were resampled, in place of Metropolis–Hastings."""
+        return bool(self.info.get("parameters", {}).get("resample"))
+
     def blocks(self, rows: int | None = None) -> Iterator[Record]:
         """The record in order, `rows` steps at a time. Of a stored one, only the latest stretch stays in memory."""
         rows, steps, released = rows or max(1, BLOCK_SAMPLES // self.chains), self.steps, 0

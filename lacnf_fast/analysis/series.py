@@ -15,6 +15,8 @@ from lacnf_fast.chains.base import Record
 from lacnf_fast.errors import InputError, one_of
 from lacnf_fast.lattice import Lattice
 
+type Placed = tuple[Replica, int, int, np.ndarray]  # its first chain, a step, and values [rows, chains, ...] from there
+
 
 class Series(Mapping[str, np.ndarray]):
     """name → array [chains, steps, ...], made when first asked for."""
@@ -23,6 +25,7 @@ class Series(Mapping[str, np.ndarray]):
         self._lattice, self._replicas = lattice, replicas
         shared = [name for name in replicas[0].record if all(name in replica.record for replica in replicas)]
         self._names = observables.series_names(shared)
+        self.chains, self.steps = sum(r.chains for r in replicas), max(r.steps for r in replicas)
         self._made: dict[str, np.ndarray] = {}
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -43,6 +46,10 @@ class Series(Mapping[str, np.ndarray]):
 
     def __repr__(self) -> str:
         return f"<Series {', '.join(self._names)}>"
+
+    def blocks(self, name: str) -> Iterator[Placed]:
+        """A series piece by piece, and never whole in memory."""
+        return _placed(self._replicas, partial(observables.series, self._lattice, name))
 
     def primaries(self, names: Sequence[str]) -> Primaries:
         """Scalar series side by side, for the Γ-method."""
@@ -66,11 +73,17 @@ def by_chain(replicas: Sequence[Replica], column: Callable[[Record], np.ndarray]
     first = column(next(replicas[0].blocks(1)))
     shape = sum(replica.chains for replica in replicas), max(replica.steps for replica in replicas), *first.shape[2:]
     native.require_memory(np.prod(shape, dtype=float) * first.itemsize, "this array", "read run.replicas in blocks")
-    joined, chain = np.full(shape, np.nan, first.dtype), 0
+    joined = np.full(shape, np.nan, first.dtype)
+    for replica, chain, step, values in _placed(replicas, column):
+        joined[chain : chain + replica.chains, step : step + len(values)] = values.swapaxes(0, 1)
+    return joined
+
+
+def _placed(replicas: Sequence[Replica], column: Callable[[Record], np.ndarray]) -> Iterator[Placed]:
+    chain = 0
     for replica in replicas:
         step = 0
         for values in map(column, replica.blocks()):
-            joined[chain : chain + replica.chains, step : step + len(values)] = values.swapaxes(0, 1)
+            yield replica, chain, step, values
             step += len(values)
         chain += replica.chains
-    return joined

@@ -88,7 +88,7 @@ def analyze(
 
     replicas = defaultdict(list)
     for run in (stored(place) if place.is_dir() else foreign(place) for place in places):
-        replicas[run.lattice, run.method].append(run)
+        replicas[run.lattice, run.method, run.resampled].append(run)
     runs = [Run.combine(group) for group in replicas.values()]
     summaries, failures = zip(*(summarize(run, changes) for run in runs), strict=True)
 

@@ -6,6 +6,8 @@ __lazy_modules__ = ["matplotlib.pyplot"]
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -14,6 +16,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import MaxNLocator
 
+from lacnf_fast.analysis import histograms, observables
+from lacnf_fast.analysis.acceptance import Weights
 from lacnf_fast.analysis.estimate import Estimate
 from lacnf_fast.errors import InputError, LacnfError, one_of
 from lacnf_fast.run import Run
@@ -26,18 +30,17 @@ MARKS: list[dict[str, Any]] = [
     {"color": "#1b7837", "marker": "^", "linestyle": "-."},
     {"color": "0.45", "marker": "x", "linestyle": ":"},
 ]
-BINS, BATCHES, MOST_POINTS, FIRST_STEPS, MOST_SITES_SHOWN = 41, 32, 128, 300, 512
+DOTS = MARKS[0] | {"linestyle": "none"}
+BINS, MOST_POINTS, FIRST_STEPS, MOST_SITES_SHOWN = 41, 128, 300, 512
 
 type Drawing = Callable[[FigureBase], None]
 
 
 def history(run: Run) -> Drawing:
     """M at the first steps of one chain, and φ² over the whole run in up to 50 blocks. Neither should drift."""
-    first, phi2 = run.series["m"][0, :FIRST_STEPS], run.series["phi2"]
-    size = -(-phi2.shape[1] // 50)
-    starts = np.arange(0, phi2.shape[1], size)
-    blocks = np.split(phi2, starts[1:], axis=1)
-    means, counts = [np.nanmean(block) for block in blocks], np.array([np.isfinite(block).sum() for block in blocks])
+    first = observables.series(run.lattice, "m", next(run.replicas[0].blocks(FIRST_STEPS)))[:, 0]
+    size = -(-run.series.steps // 50)
+    means, counts = histograms.block_means(run.series, "phi2", size)
     found = run.observables["phi2"] if run.sound else None
 
     def draw(figure: FigureBase) -> None:
@@ -45,8 +48,8 @@ def history(run: Run) -> Drawing:
         top.plot(first, color=DARK, linewidth=0.8)
         top.set(xlabel="step", ylabel="$M$")
         # The run's error scaled to a block, which cannot exceed that of one step of every chain.
-        errors = found and np.minimum(found.error * np.sqrt(run.n / counts), np.nanstd(phi2) / np.sqrt(run.chains))
-        points(bottom, starts + (size - 1) / 2, means, errors, MARKS[0] | {"linestyle": "none"})
+        errors = found and found.error * np.sqrt(run.n / np.maximum(counts, 2 * found.tau_int * run.chains))
+        points(bottom, size * np.arange(len(means)) + (size - 1) / 2, means, errors)
         if found:
             _band(bottom, found, f"mean, {found}")
             bottom.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 0.95), borderpad=0)
@@ -57,20 +60,14 @@ def history(run: Run) -> Drawing:
 
 def histogram(run: Run) -> Drawing:
     """The distribution of M = Σφ/N, which is even."""
-    m = run.series["m"]
-    edges = np.linspace(-1, 1, BINS + 1) * (np.nanmax(np.abs(m)) or 1)
-    # Batches are whole chains where there are enough, and else long pieces of them, so they are nearly independent.
-    pieces = [piece for chain in m for piece in np.array_split(chain[np.isfinite(chain)], -(-BATCHES // len(m)))]
-    counts = np.array([np.histogram(piece, edges)[0] for piece in pieces if len(piece)])
-    share = counts.sum(0) / run.n
-    scatter = np.square(counts - counts.sum(1, keepdims=True) * share).sum(0) * len(counts) / max(len(counts) - 1, 1)
+    reach = max(np.abs(values).max() for values in histograms.finite(run.series, "m")) or 1
+    edges, (share, error) = np.linspace(-reach, reach, BINS + 1), histograms.shares(run.series, "m", reach, BINS)
     width = edges[1] - edges[0]
 
     def draw(figure: FigureBase) -> None:
         axes = tidy(figure.add_subplot())
         axes.stairs(share / width, edges, fill=True, color=LIGHT)
-        errors = np.sqrt(scatter) / run.n / width
-        points(axes, edges[:-1] + width / 2, share / width, errors, MARKS[0] | {"linestyle": "none"})
+        points(axes, edges[:-1] + width / 2, share / width, error / width)
         axes.set(xlabel=r"$M = \Sigma\phi\,/\,N$", ylabel="probability density", ylim=(0, None))
 
     return draw
@@ -83,7 +80,7 @@ def correlator(run: Run) -> Drawing:
 
     def draw(figure: FigureBase) -> None:
         axes = tidy(figure.add_subplot(), whole_x=True)
-        points(axes, times, found.value[times], found.error[times], MARKS[0] | {"linestyle": "none"})
+        points(axes, times, found.value[times], found.error[times])
         axes.set(xlabel="$t$", ylabel=r"$\tilde{G}(p = 0,\ t)$", yscale="log")
 
     return draw
@@ -98,7 +95,7 @@ def effective_mass(run: Run) -> Drawing:
 
     def draw(figure: FigureBase) -> None:
         axes = tidy(figure.add_subplot(), whole_x=True)
-        points(axes, times, found.value[times], found.error[times], MARKS[0] | {"linestyle": "none"})
+        points(axes, times, found.value[times], found.error[times])
         if pole and np.isfinite(pole.value):
             _band(axes, Estimate(pole.value / last, pole.error / last), f"$m_p L$ = {pole}")
             axes.legend(frameon=False)
@@ -133,25 +130,32 @@ def weights(run: Run) -> Drawing:
     """Of the proposals, and of cluster samples, which lie far to the right if the model misses a region."""
     if "log_w" not in run.series:
         raise InputError("only a flow has weights")
-    samples = {
-        "proposals": run.series["log_w"].ravel(),
-        "cluster samples": np.concatenate([[], *(r.probe["log_w"].ravel() for r in run.replicas if r.probe)]),
-    }
-    samples = {label: finite for label, values in samples.items() if len(finite := values[np.isfinite(values)])}
-    if "proposals" not in samples:
+    proposals = Weights.of(run.replicas, itemgetter("log_w"))
+    if not proposals.ess:
         raise InputError("no proposal was finite")
-    log_mean = np.logaddexp.reduce(samples["proposals"]) - np.log(run.n)
+    probe = np.concatenate([[], *(r.probe["log_w"].ravel() for r in run.replicas if r.probe)])
+    probe = probe[np.isfinite(probe)]
     # A poor model's lightest proposals would take up the whole axis, and they matter to nothing.
-    ends = [np.quantile(values, (0.001, 1)) - log_mean for values in samples.values()]
-    edges = np.linspace(np.min(ends) - 1e-6, np.max(ends) + 1e-6, BINS + 1)
-    width = edges[1] - edges[0]
+    early = np.concatenate(list(islice(histograms.finite(run.series, "log_w"), 16)))
+    low = min(np.quantile(values, 0.001) for values in (early, probe) if len(values)) - 1e-6
+    high = probe.max(initial=proposals.log_max) + 1e-6
+    samples = {
+        "proposals": (histograms.finite(run.series, "log_w"), proposals.n - proposals.vanishing),
+        "cluster samples": ([probe], len(probe)),
+    }
+    found = {
+        label: (sum((np.histogram(values, BINS, (low, high))[0] for values in pieces), np.zeros(BINS)), n)
+        for label, (pieces, n) in samples.items()
+        if n
+    }
+    width = (high - low) / BINS
 
     def draw(figure: FigureBase) -> None:
         axes = tidy(figure.add_subplot())
-        for (label, values), marks in zip(samples.items(), MARKS, strict=False):
-            counts = np.histogram(values - log_mean, edges)[0]
-            centres, counts, unit = (edges[:-1] + width / 2)[counts > 0], counts[counts > 0], len(values) * width
-            points(axes, centres, counts / unit, np.sqrt(counts) / unit, marks | {"label": label, "linestyle": "none"})
+        for (label, (counts, n)), marks in zip(found.items(), MARKS, strict=False):
+            centres, counts = low + width * (np.flatnonzero(counts) + 0.5) - proposals.log_mean, counts[counts > 0]
+            marks = marks | {"label": label, "linestyle": "none"}
+            points(axes, centres, counts / (n * width), np.sqrt(counts) / (n * width), marks)
         axes.legend(frameon=False)
         axes.set(xlabel=r"$\log\,(w\,/\,\bar{w})$", ylabel="probability density", yscale="log")
 
@@ -227,7 +231,7 @@ def tidy(axes: Axes, whole_x: bool = False) -> Axes:
     return axes
 
 
-def points(axes: Axes, x: Any, y: Any, errors: Any, marks: dict[str, Any]) -> None:
+def points(axes: Axes, x: Any, y: Any, errors: Any, marks: dict[str, Any] = DOTS) -> None:
     axes.errorbar(x, y, errors, markersize=3.5, linewidth=1, capsize=2, **marks)
 
 

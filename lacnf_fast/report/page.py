@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from lacnf_fast.errors import InputError, LacnfError
 from lacnf_fast.report import figures, table
 from lacnf_fast.run import Run
-from lacnf_fast.storage.models import write_atomically
+from lacnf_fast.storage.files import write_atomically
 
 SIGNATURE = b'<meta name="generator" content="lacnf-fast'
 MOST_RECORDS = 8  # of a run's replicas

@@ -41,7 +41,7 @@ def scan_text(summaries: Sequence[Summary]) -> str:
             couplings |= {name: str(Estimate(**tuned)) for name, tuned in entry.get("tuned", {}).items()}
             rows.append(
                 ["x".join(map(str, lattice.shape)), *couplings.values()]
-                + ([run["method"], f"{run['acceptance']:.1%}"] if entry is run else ["reweighted", "-"])
+                + ([_method(run), _acceptance(run)] if entry is run else ["reweighted", "-"])
                 + [f"{found['chi2']['tau_int']:.2f}" if found else "unsound"]
                 + [str(Estimate(**found[name])) if name in found else "-" for name in names]
             )
@@ -65,6 +65,16 @@ def html(run: Run) -> str:
     return table(_facts(summary), 0) + estimates + "".join(f"<p>{escape(remark)}.</p>" for remark in remarks)
 
 
+def _method(summary: Summary) -> str:
+    return summary["method"] + ", resampled" * summary["resampled"]
+
+
+def _acceptance(summary: Summary) -> str:
+    """A resampled chain's must not pass for a Metropolis rate."""
+    share = summary["acceptance"]
+    return "" if share is None else f"{share:.1%}" + " of steps move" * summary["resampled"]
+
+
 def _facts(summary: Summary) -> Rows:
     def fact(name: str, form: str) -> str:
         return "" if summary.get(name) is None else form.format(summary[name])
@@ -77,11 +87,11 @@ def _facts(summary: Summary) -> Rows:
     facts = {
         "lattice": str(Lattice(**summary["lattice"])),
         "tuned": joined(*(f"{name} = {Estimate(**found)}" for name, found in summary.get("tuned", {}).items())),
-        "method": joined(summary["method"], fact("model", "model {}"), fact("backend", "backend {}"), *options),
+        "method": joined(_method(summary), fact("model", "model {}"), fact("backend", "backend {}"), *options),
         "seed": fact("seed", "{}"),
         "steps": fact("n", "{:,}") + fact("chains", " of {} chains") * (summary["chains"] > 1),
         "time": joined(fact("seconds", "{:,.2f} s"), fact("independent_per_second", "{:,.0f} independent samples/s")),
-        "acceptance": joined(fact("acceptance", "{:.1%}"), fact("ess", "ESS {:.1%}"), tau_acc and f"tau_acc {tau_acc}"),
+        "acceptance": joined(_acceptance(summary), fact("ess", "ESS {:.1%}"), tau_acc and f"tau_acc {tau_acc}"),
     }
     return [[name, text] for name, text in facts.items() if text]
 

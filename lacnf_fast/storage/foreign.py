@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from lacnf_fast import native
+from lacnf_fast.analysis.measure import as_array, is_tensor
 from lacnf_fast.errors import InputError
 from lacnf_fast.flows.author import NUMPY_DATA
 from lacnf_fast.lattice import MAX_DIMENSIONS
@@ -124,16 +125,18 @@ def _header(file: Any) -> tuple[Any, ...]:
     return (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(file)
 
 
+def _is_array(content: Any) -> bool:
+    return isinstance(content, np.ndarray) or is_tensor(content)
+
+
 def _arrays(content: Any, name: str = "") -> Iterator[tuple[str, Pieces]]:
     """Every array in nested dicts and sequences, by its path. A list of like arrays counts as one."""
-    if isinstance(content, torch.Tensor):
-        yield name, [(content.float() if content.dtype == torch.bfloat16 else content).numpy(force=True)]
-    elif isinstance(content, np.ndarray):
-        yield name, [content]
+    if _is_array(content):
+        yield name, [as_array(content)]
     elif isinstance(content, Mapping | list | tuple):
         items = content.items() if isinstance(content, Mapping) else enumerate(content)
         found = [entry for part, value in items for entry in _arrays(value, f"{name}.{part}" if name else f"{part}")]
-        flat = isinstance(content, list) and all(isinstance(value, torch.Tensor | np.ndarray) for value in content)
+        flat = isinstance(content, list) and all(map(_is_array, content))
         if flat and len({(piece.ndim, piece.shape[1:]) for _, (piece,) in found}) == 1:
             yield name, [piece for _, (piece,) in found]
         else:

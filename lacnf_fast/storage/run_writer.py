@@ -1,18 +1,18 @@
 """Writes stored runs.
 
-A block is appended to the columns, then the chain's state after it is saved, and only then is run.json replaced, in
-one step. Wherever that is cut short, run.json names a state and columns that are whole on the disk.
+A block is appended to the columns and the chain's state after it is saved, and only then is run.json replaced, in one
+step. Wherever that is cut short, run.json names a state and columns that are whole on the disk.
 """
 
 from __future__ import annotations
 
-__lazy_modules__ = ["filelock"]
+__lazy_modules__ = ["filelock", "lacnf_fast.flows.base", "lacnf_fast.flows.weights", "lacnf_fast.storage.models"]
 
 import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -28,9 +28,11 @@ from lacnf_fast.errors import InputError, LacnfError
 from lacnf_fast.flows.base import Flow
 from lacnf_fast.flows.weights import digest
 from lacnf_fast.storage import runs
-from lacnf_fast.storage.models import save_model, write_atomically
+from lacnf_fast.storage.files import write_atomically
+from lacnf_fast.storage.models import save_model
 
 LOCK = ".lock"
+FILES_AT_ONCE = 6  # their flushes then share the wait for the disk
 CONTENTS = (runs.MODEL, runs.PROBE, "log_w.npy", "fields.npy", f"{MEASURED}*.npy")  # that not every run has
 DRAFTS = (f".{runs.RECORD}.*.tmp", f".{runs.MODEL}.*.tmp", ".state-*.tmp", f".{runs.PROBE}.*.tmp")
 
@@ -107,29 +109,37 @@ class RunWriter:
         sessions = [*self.info["sessions"], {"first_step": self.steps} | session]
         with self._writing():
             self._remove(("state-*.npz", *DRAFTS))
-        with ThreadPoolExecutor(1) as thread:
+        with ThreadPoolExecutor(FILES_AT_ONCE) as files, ThreadPoolExecutor(1) as thread:
             pending: Future[None] | None = None
             for block in blocks:
                 after = state()
                 if pending:
                     pending.result()
-                pending = thread.submit(self._commit, block, after, sessions, began)
+                pending = thread.submit(self._commit, files, block, after, sessions, began)
             if pending:
                 pending.result()
 
-    def _commit(self, block: Record, state: dict[str, Any], sessions: list[dict[str, Any]], began: float) -> None:
+    def _commit(
+        self, files: Executor, block: Record, state: dict[str, Any], sessions: list[dict[str, Any]], began: float
+    ) -> None:
         before, steps = self.info["columns"], self.steps + len(block["sums"])
         shapes = {name: list(values.shape[2:]) for name, values in block.items()}
         if before and shapes != {name: column["shape"] for name, column in before.items()}:
             raise InputError(f"the run in {self.directory} recorded {', '.join(before)}; resume with the same measure")
-        columns = {}
+
+        def append(name: str) -> dict[str, Any]:
+            with runs.column_file(self.directory, name).open("r+b" if before else "wb") as file:
+                _append(file, block[name], self.steps)
+            return {"dtype": block[name].dtype.str, "shape": shapes[name]}
+
         with self._writing():
-            for name, values in block.items():
-                with runs.column_file(self.directory, name).open("r+b" if before else "wb") as file:
-                    _append(file, values, self.steps)
-                total = runs.checksum(values, before[name]["checksum"] if before else 0)
-                columns[name] = {"dtype": values.dtype.str, "shape": shapes[name], "checksum": total}
-            _save(runs.state_file(self.directory, steps), state)
+            saved = files.submit(_save, runs.state_file(self.directory, steps), state)
+            appended = files.map(append, block)
+            totals = [runs.checksum(block[name], before[name]["checksum"] if before else 0) for name in block]
+            columns = {
+                name: found | {"checksum": total} for name, found, total in zip(block, appended, totals, strict=True)
+            }
+            saved.result()
             superseded = runs.state_file(self.directory, self.steps)
             done = {"steps": steps, "seconds": perf_counter() - began, "sessions": sessions, "columns": columns}
             self._publish(self.info | done)

@@ -23,7 +23,7 @@ from lacnf_fast.errors import InputError
 from lacnf_fast.lattice import Lattice
 from lacnf_fast.run import Run
 
-FORMAT, VERSION = "lacnf-run", 1
+FORMAT, VERSION = "lacnf-run", 2
 RECORD, MODEL, PROBE = "run.json", "model.safetensors", "probe.npz"
 MAX_CHECKED_FIELDS = 2**30  # bytes; reading more would make every load slow
 
@@ -129,7 +129,8 @@ def _column(directory: Path, name: str, info: dict[str, Any]) -> np.ndarray:
 
 def _validate(info: dict[str, Any]) -> None:
     kinds: dict[str, Any] = dict.fromkeys(("version", "steps", "chains", "seed", "stream", "ranks"), int)
-    kinds |= {"lattice": dict, "columns": dict, "sessions": list, "seconds": int | float, "symmetrize": bool}
+    kinds |= dict.fromkeys(("lattice", "columns", "parameters"), dict)
+    kinds |= {"sessions": list, "seconds": int | float, "symmetrize": bool}
     kinds |= dict.fromkeys(("method", "backend", "precision"), str)
     for name, kind in kinds.items():
         if not isinstance(info.get(name), kind) or (

@@ -22,7 +22,7 @@ def cluster_fields():
 
 @pytest.mark.parametrize("method", ["flow", "cluster", "hmc", "metropolis"])
 def test_error_bars_of_short_runs_cover_the_truth_and_raise_no_alarm(method):
-    sampler = FastSampler(CRITICAL, seed=1, threads=1)
+    sampler = FastSampler(CRITICAL, backend="cpu", seed=1, threads=1)
     found = [pulls(sampler.run(1000, method).observables, REFERENCE[CRITICAL]) for _ in range(200)]
     for name in found[0]:
         sizes = np.abs([each[name] for each in found])
@@ -31,9 +31,21 @@ def test_error_bars_of_short_runs_cover_the_truth_and_raise_no_alarm(method):
         assert np.mean(sizes < 2) > 0.9, name  # 3.5 binomial errors below 0.954
 
 
+def test_error_bars_of_a_resampled_chain_cover_the_truth_and_would_not_without_its_repeats():
+    sampler, truth = FastSampler(FREE, GaussianFlow(width=1.12), seed=8, threads=1, resample=True), free_field(FREE)
+    runs = [sampler.run(3000) for _ in range(100)]
+    found = [pulls(run.observables, truth) for run in runs]
+    for name in truth:
+        assert np.sqrt(np.mean([each[name] ** 2 for each in found])) == pytest.approx(1, abs=0.25), name  # 3.5/√200
+    naive = [(run.observables["phi2"].value - truth["phi2"][0]) / run.series["phi2"].std() for run in runs]
+    assert np.sqrt(3000 * np.mean(np.square(naive))) > 1.25
+    assert np.mean([bool(run.notes) for run in runs]) < 0.1  # the cluster samples predict no variance beyond that
+
+
+@pytest.mark.parametrize("resample", [False, True])
 @pytest.mark.parametrize("fault", [{"width": 0.8}, {"width": 1.3}, {"m2": 1}, {"m2": 2}, {"m2": 4}])
-def test_a_poor_model_gives_the_right_values_or_none(fault):
-    sampler = FastSampler(FREE, GaussianFlow(**fault), seed=2, threads=1)
+def test_a_poor_model_gives_the_right_values_or_none(fault, resample):
+    sampler = FastSampler(FREE, GaussianFlow(**fault), seed=2, threads=1, resample=resample)
     runs = [sampler.run(2000) for _ in range(30)]
     assert all(agrees(run.observables, free_field(FREE)) for run in runs if run.sound)
     assert any(run.sound for run in runs) == (fault != {"m2": 4})

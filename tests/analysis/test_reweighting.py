@@ -6,8 +6,12 @@ from toys import FREE, GaussianFlow
 from lacnf_fast import FastSampler, InputError, Lattice, find_coupling
 
 
-def test_reweighted_errors_cover_the_free_field_at_another_mass():
-    sampler, truth = FastSampler(FREE, GaussianFlow(width=1.03), seed=1), free_field(Lattice(6, 0, 0.62))
+@pytest.mark.parametrize("resample", [False, True])
+def test_reweighted_errors_cover_the_free_field_at_another_mass(resample):
+    sampler, truth = (
+        FastSampler(FREE, GaussianFlow(width=1.03), seed=1, resample=resample),
+        free_field(Lattice(6, 0, 0.62)),
+    )
     runs = [sampler.run(2000) for _ in range(100)]
     found = [pulls(run.reweight(m2=0.62), truth) for run in runs]
     for name in truth:

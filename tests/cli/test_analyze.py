@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 from io import StringIO
 
 import numpy as np
@@ -46,6 +48,12 @@ def analyze(stored, monkeypatch, capsys):
 
 def estimates(summary):
     return {name: Estimate(**found) for name, found in summary["observables"].items()}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="imports are lazy from Python 3.15 on")
+def test_stored_runs_and_numpy_files_are_analysed_without_pytorch(stored):
+    code = "import sys; from lacnf_fast.cli import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code, "analyze", "one", "fields.npy", "--lam=6.008"], cwd=stored, check=True)
 
 
 def test_table_json_and_csv_give_the_stored_run(analyze):

@@ -1,7 +1,9 @@
+import tracemalloc
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from toys import FREE, GaussianFlow
+from toys import FREE, GaussianFlow, run_of
 
 from lacnf_fast import FastSampler, InputError, Lattice, Run, UnsoundChainError
 from lacnf_fast.report.figures import FIGURES
@@ -74,6 +76,20 @@ def test_replicas_of_unequal_length_are_drawn_whole():
     m, density, _ = points(run.plot("histogram"))
     assert density.sum() * (m[1] - m[0]) == pytest.approx(1)
     assert np.isfinite(points(run.plot("history"), panel=1)).all()
+    series, width = run.series["m"][np.isfinite(run.series["m"])], m[1] - m[0]
+    edges = np.linspace(-1, 1, len(m) + 1) * np.abs(series).max()
+    np.testing.assert_allclose(density * width * run.n, np.histogram(series, edges)[0])
+
+
+@pytest.mark.parametrize("name", ["history", "histogram", "weights"])
+def test_a_figure_never_holds_a_whole_series(name):
+    def peak(n):
+        run = run_of(np.ones(n), np.linspace(0, 1, n))
+        tracemalloc.start()
+        FIGURES[name](run)
+        return tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+
+    assert peak(800_000)[0] < peak(200_000)[0] + 2**20  # one series grows by 4.8 MB
 
 
 @pytest.mark.parametrize("n", [1, 100])

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 
 def sampler(**options):
-    return FastSampler(LATTICE, **{"model": SITE, "seed": 1, "threads": 1} | options)
+    return FastSampler(LATTICE, **{"model": SITE, "backend": "cpu", "seed": 1, "threads": 1} | options)
 
 
 def begins(whole, part):
@@ -178,9 +178,10 @@ def flipped(content):
     [
         ("run.json", lambda content: content[:100], "damaged"),
         ("run.json", lambda content: b"[1, 2]", "not the record"),
-        ("run.json", edited(version=2), "newer"),
+        ("run.json", edited(version=3), "newer"),
         ("run.json", edited(steps=-1), "steps"),
         ("run.json", edited(columns={}), "sums"),
+        ("run.json", edited(parameters=None), "parameters"),
         ("run.json", edited(lattice={"shape": [5, 5], "lam": 1}), "do not fit"),
         ("sums.npy", lambda content: content[:-8], "truncated"),
         ("sums.npy", lambda content: b"", "damaged"),
@@ -218,9 +219,12 @@ def test_memory_does_not_grow_with_a_stored_run(tmp_path, monkeypatch):
     assert peak(500_000)[0] < 1.2 * peak(100_000)[0]  # the record alone grows by 20 MB
 
 
-def test_a_run_stored_in_format_1_is_read_and_resumed(tmp_path):
-    out = shutil.copytree(DATA / "run-format-1", tmp_path / "run")
+@pytest.mark.parametrize(("version", "resampled"), [(1, False), (2, True)])
+def test_a_run_stored_in_each_format_is_read_and_resumed(version, resampled, tmp_path):
+    out = shutil.copytree(DATA / f"run-format-{version}", tmp_path / "run")
     run = load_run(out)
     assert (run.n, run.method, run.fields.shape) == (128, "flow", (1, 128, 4, 4))
     assert run.series["phi2"] == pytest.approx(np.square(run.fields).mean((2, 3)), rel=1e-5)  # fp32
-    assert begins(FastSampler(run.lattice).run(200, out=out, resume=True), run)
+    resumed = FastSampler(run.lattice).run(200, out=out, resume=True)
+    assert begins(resumed, run)
+    assert (resumed.info["version"], resumed.resampled, run.resampled) == (version, resampled, resampled)
