@@ -1,6 +1,5 @@
 import multiprocessing
 import pickle
-import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -190,12 +189,11 @@ def test_a_back_end_is_built_once_and_again_when_cuda_is_lost(monkeypatch):
     assert (built.call_count, native.has_gpu()) == (2, False)
 
 
-def test_ctrl_c_ends_a_run_and_leaves_the_sampler_usable():
-    own, before = sampler(), signal.signal(signal.SIGALRM, signal.default_int_handler)
+def test_ctrl_c_ends_a_run_and_leaves_the_sampler_usable(ctrl_c):
+    own = sampler()
     with pytest.raises(KeyboardInterrupt):
-        own.run(10**6, measure=lambda phi: (signal.setitimer(signal.ITIMER_REAL, 1e-4), phi[:, 0, 0])[1])
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    signal.signal(signal.SIGALRM, before)
+        own.run(10**6, measure=lambda phi: (ctrl_c(1e-4), phi[:, 0, 0])[1])
+    ctrl_c(0)
     assert own.run(100).n == 100
 
 

@@ -1,6 +1,3 @@
-import os
-import signal
-import threading
 import time
 from dataclasses import replace
 from functools import cache
@@ -185,10 +182,10 @@ def test_a_chain_does_not_depend_on_the_vector_width(method, monkeypatch):
 
 
 @pytest.mark.parametrize("update", [{"sweeps": 10**9}, {"flips": 10**9}, {"trajectories": 1, "md_steps": 10**9}])
-def test_ctrl_c_stops_a_step_that_would_take_hours_and_leaves_the_chains_as_they_were(update):
+def test_ctrl_c_stops_a_step_that_would_take_hours_and_leaves_the_chains_as_they_were(update, ctrl_c):
     lanes = Lanes(Lattice(64, lam=4.4), 1, 64, 2)
     before = lanes.phi.copy()
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    ctrl_c(0.1)
     began = time.thread_time()
     with pytest.raises(KeyboardInterrupt):
         lanes.advance(Recipe(width=1, seeds=1, step_size=0.1, **update), 1, {})
