@@ -83,7 +83,7 @@ def record_of(lattice: Lattice, fields: Any, source: str) -> Record:
             sums[rows], slices[rows] = lattice.sums(phi), np.einsum("...x->...", phi.reshape(*slices[rows].shape, -1))
             if not (np.isfinite(sums[rows]).all() and np.isfinite(slices[rows]).all()):
                 raise InputError(f"{source} contains NaN or infinite values, or ones whose sums overflow")
-    return {"sums": sums, "slices": slices} | whole.record
+    return {"sums": sums, "slices": slices, **whole.record}
 
 
 def is_tensor(values: Any) -> bool:

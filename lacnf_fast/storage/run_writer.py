@@ -32,6 +32,7 @@ from lacnf_fast.storage.files import write_atomically
 from lacnf_fast.storage.models import save_model
 
 LOCK = ".lock"
+PIECE_BYTES = 2**20
 FILES_AT_ONCE = 6  # their flushes then share the wait for the disk
 CONTENTS = (runs.MODEL, runs.PROBE, "log_w.npy", "fields.npy", f"{MEASURED}*.npy")  # that not every run has
 DRAFTS = (f".{runs.RECORD}.*.tmp", f".{runs.MODEL}.*.tmp", ".state-*.tmp", f".{runs.PROBE}.*.tmp")
@@ -181,10 +182,17 @@ def _append(file: BinaryIO, values: np.ndarray, steps: int) -> None:
 
     write_header(steps)
     file.seek(steps * values[0].nbytes, os.SEEK_CUR)
-    file.write(values.data)
+    content = values.data.cast("B")
+    for start in range(0, len(content), PIECE_BYTES):
+        file.write(content[start : start + PIECE_BYTES])
+        _write_behind(file)
     file.truncate()
     write_header(steps + len(values))
     file.flush()
     os.fsync(file.fileno())
-    if hasattr(os, "posix_fadvise"):  # the next block then reuses these pages, which is cheaper than taking new ones
+
+
+def _write_behind(file: BinaryIO) -> None:
+    """Sets the disk to work while the next piece is copied, and frees the pages that it has done for that piece."""
+    if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
