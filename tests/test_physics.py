@@ -61,7 +61,7 @@ def test_the_shipped_models_are_as_good_as_promised(lattice, model, acceptance, 
         (Lattice((4, 4, 4), 0, 0.5), gaussian),
         (Lattice((3, 3, 3, 3), 0, 0.5), gaussian),
     ],
-    ids=str,
+    ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_a_tuned_flow_gives_the_exact_solutions(lattice, oracle):
     found = run(lattice, 100_000)
