@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import torch
@@ -89,12 +89,19 @@ def train(
         return
     weight_of(net)
     _, flow = as_flow(net)
+    present = bare_weights(net.state_dict(keep_vars=True))  # the net's own tensors, however that is wrapped
+    if not any(free := [present[name].requires_grad for name, _ in flow.named_parameters()]):
+        raise InputError("the net has nothing to train: none of its parameters requires a gradient")
+
+    def adam(parameters: list[Tensor], lr: float) -> torch.optim.Optimizer:
+        return torch.optim.Adam(compress(parameters, free), lr)
+
     low, high = (replace(theory(lattice), lam=lam) for lam in TRAINING_COUPLINGS)
     recipe = paper_recipe(flow.kind, whole_number("schedule_int", schedule_int))
     trained = training.train(
         training.lattice_range(low, high, min(epochs, PAPER_POOL), even=True),
         flow,
-        recipe=replace(recipe, min_batch=whole_number("batch", batch), keep_best=False),
+        recipe=replace(recipe, optimizer=adam, min_batch=whole_number("batch", batch), keep_best=False),
         steps=epochs,
         lr=lr,
         seed=fresh_seed(),
@@ -103,9 +110,8 @@ def train(
         progress=True,
         parallel=False,
     )
-    present = bare_weights(net.state_dict())  # shares its memory with the net, however that is wrapped
     for name, weights in trained.flow.state_dict().items():
-        present[name].copy_(weights)
+        present[name].detach().copy_(weights)
 
 
 def theory(lattice: Any) -> lattices.Lattice:

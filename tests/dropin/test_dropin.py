@@ -231,6 +231,17 @@ def test_training_lowers_the_loss(module, Net, own_loop):
     assert loss(500).item() < before / 2 and lattice.g == 5.0
 
 
+def test_training_leaves_frozen_parameters_alone():
+    torch.manual_seed(2)
+    lattice, net = Lattice(3, 5.0), l_acnf.l_ACNF(2, 4)
+    net.realnvp.t.requires_grad_(False)
+    before = digest(net.realnvp.t), digest(net.realnvp.s)
+    l_acnf.train(lattice, net, batch=8, epochs=2)
+    assert digest(net.realnvp.t) == before[0] and digest(net.realnvp.s) != before[1]
+    with pytest.raises(InputError, match="nothing to train"):
+        l_acnf.train(lattice, net.requires_grad_(False))
+
+
 def test_bad_input_names_its_cause(net):
     lattice, before = Lattice(6, 5.3), digest(net)
     for call, cause in [
