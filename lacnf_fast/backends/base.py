@@ -1,7 +1,9 @@
 """What every back end offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -77,6 +79,10 @@ class Backend(ABC):
         for start in range(0, len(out), batch):
             rows = out[start : start + batch]
             rows.fill(self.lattice, *self.sample(key, first + start, len(rows)))
+
+    def reader(self, key: int, stop: int) -> Callable[[int, Draws], None]:
+        """`draw`, for one thread that will go through the key's samples up to about `stop`. A GPU works ahead."""
+        return partial(self.draw, key)
 
     def stage_seconds(self, key: int, n: int) -> dict[str, float]:
         """Where one thread spends the time of n draws, by stage; empty if the back end cannot tell."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from importlib.util import find_spec
 from math import sqrt
 from typing import Any
@@ -15,6 +14,7 @@ from torch import Tensor
 from lacnf_fast import native
 from lacnf_fast.backends.base import Backend, Draws
 from lacnf_fast.backends.cpu_site import CpuSiteBackend
+from lacnf_fast.backends.gpu_reader import GpuReader
 from lacnf_fast.backends.reference import ReferenceBackend
 from lacnf_fast.errors import InputError, LacnfError
 from lacnf_fast.flows.base import Flow
@@ -86,44 +86,25 @@ class GpuBackend(Backend):
             )
         return max(1, min(wanted, free // (8 * bytes_each)))
 
+    def most(self, fields: bool) -> int:
+        return self.batch if fields else self.batch_without_fields
+
     def sample(self, key: int, first: int, n: int) -> tuple[Tensor, Tensor]:
         phi = torch.empty(n, *self.lattice.shape, dtype=torch.float32, device=self.device)
         log_q = phi.new_empty(n, dtype=torch.float64)
-        for rows, made in self._batches(key, first, n, fields=True):
-            phi[rows], log_q[rows] = made["fields"], made["log_q"]
+        for start in range(0, n, self.batch):
+            made = self.propose(key, first + start, min(self.batch, n - start), fields=True)
+            phi[start : start + self.batch], log_q[start : start + self.batch] = made["fields"], made["log_q"]
         return phi, log_q
 
     def log_prob(self, phi: Tensor) -> Tensor:
         return torch.cat([self.density(batch) for batch in phi.detach().split(self.batch)])
 
     def draw(self, key: int, first: int, out: Draws) -> None:
-        """A batch comes back on a second stream while the next one is computed."""
-        cuda = torch.get_device_module(self.device)  # torch.cpu has streams that do nothing
-        computing = cuda.current_stream(self.device)
-        with self.selected():
-            copying = cuda.Stream(priority=-1)  # from another pool than the streams that record graphs
+        self.reader(key, 0)(first, out)
 
-        def bring_back(rows: slice, made: Proposals, done: torch.cuda.Event) -> None:
-            copying.wait_event(done)
-            with cuda.stream(copying):  # these copies block, so `made` outlives them
-                for name, array in vars(out[rows]).items():
-                    if array is not None:
-                        torch.from_numpy(array).copy_(made[name])
-
-        pending = None
-        for rows, made in self._batches(key, first, len(out), out.fields is not None):
-            latest = rows, made, computing.record_event()
-            if pending:
-                bring_back(*pending)
-            pending = latest
-        if pending:
-            bring_back(*pending)
-
-    def _batches(self, key: int, first: int, n: int, fields: bool) -> Iterator[tuple[slice, Proposals]]:
-        batch = self.batch if fields else self.batch_without_fields
-        for start in range(0, n, batch):
-            count = min(batch, n - start)
-            yield slice(start, start + count), self.propose(key, first + start, count, fields)
+    def reader(self, key: int, stop: int) -> GpuReader:
+        return GpuReader(self, key, stop)
 
 
 def self_check(backend: GpuBackend, flow: Flow) -> None:

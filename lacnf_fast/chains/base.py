@@ -5,7 +5,7 @@ A record is a dict of C-contiguous arrays [steps, chains, ...]. Steps come first
     sums       float64 [.., 3]        Lattice.sums of the chain's state
     slices     float32 [.., T]        the sum of φ over each time slice of that state
     accepted   float32 [..]           flow and HMC: 0 or 1; local updates: the share of accepted site updates
-    log_w      float64 [..]           flow only: −S − log q of the step's *proposal*; −inf if that is not finite
+    log_w      float64 [..]           flow only: −S − log q of one *proposal*, not of the state; −inf if not finite
     fields     float32 [.., *shape]   on request
 """
 
@@ -61,6 +61,9 @@ class Chain(ABC):
 
     @abstractmethod
     def restore(self, state: dict[str, np.ndarray]) -> None: ...
+
+    def expect(self, steps: int) -> None:  # noqa: B027
+        """A hint that so many steps will follow. It changes none of them."""
 
     def parameters(self) -> dict[str, Any]:
         """The tuned parameters, as plain values for the run's record."""

@@ -38,6 +38,7 @@ class FlowChain(Chain):
     def __init__(self, backend: Backend, streams: Streams, threads: int) -> None:
         self.backend, self.lattice, self.streams, self.threads = backend, backend.lattice, streams, threads
         self._proposal_key, self._accept_key = streams.key("proposal"), streams.key("accept")
+        self._read = backend.reader(self._proposal_key, 0)
 
     def columns(self, fields: bool) -> Columns:
         return super().columns(fields) | {"log_w": ((), np.float64)}
@@ -46,13 +47,16 @@ class FlowChain(Chain):
         self._step, self._origin = 0, -1  # the state is proposal number `_origin`, or the starting field
         self._adopt(self._ensemble.draw(1))
 
+    def expect(self, steps: int) -> None:
+        self._read = self.backend.reader(self._proposal_key, self._step + steps)
+
     def advance(self, out: Record) -> None:
         log_w, accepted = out["log_w"][:, 0], out["accepted"][:, 0]
         rows: Record = {name: out[name][:, 0] for name in ("sums", "slices", "fields") if name in out}
         if not len(log_w):
             return
         before = self._present("fields" in rows)
-        self.backend.draw(self._proposal_key, self._step, Draws(log_w, **rows))
+        self._read(self._step, Draws(log_w, **rows))
         isa, coefficients = native.instruction_set(), self.lattice.coefficients
         last, self._log_w = _core.accept(
             isa, self._accept_key, self._step, coefficients, rows["sums"], log_w, accepted, self._log_w

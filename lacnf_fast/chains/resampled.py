@@ -39,6 +39,9 @@ class ResampledChain(FlowChain):
         with np.errstate(over="ignore", invalid="ignore"):
             self._ahead = streams.uniform(self._accept_key, 0, 1)[0] * np.exp(self._log_w - self._log_stride)
 
+    def expect(self, steps: int) -> None:
+        self._read = self.backend.reader(self._proposal_key, max(self._cursors) + steps + steps // 8 + 2 * SPARE)
+
     def advance(self, out: Record) -> None:
         steps, done, spare = len(out["sums"]), 0, SPARE
         most = DRAW_BYTES // sample_bytes(self.lattice, "fields" in out) + 1
@@ -60,20 +63,21 @@ class ResampledChain(FlowChain):
 
     def _pilot(self) -> float:
         """About log Z, from proposals of its own. With no finite weight it is −inf, and the walker never moves."""
-        log_w = np.sort(self._draw(self.streams.key("stride"), 0, PILOT, fields=False)[1])
+        self.backend.draw(self.streams.key("stride"), 0, draws := Draws.empty(self.lattice, PILOT))
+        log_w = np.sort(self._weigh(draws))
         return float(np.logaddexp.reduce(np.minimum(log_w, log_w[-1 - CLIPPED])) - np.log(PILOT))
 
-    def _draw(self, key: int, first: int, n: int, fields: bool) -> tuple[Draws, np.ndarray]:
-        """With log w, which is −inf wherever it is not finite."""
-        self.backend.draw(key, first, draws := Draws.empty(self.lattice, n, fields))
+    def _weigh(self, draws: Draws) -> np.ndarray:
+        """log w, which is −inf wherever it is not finite."""
         with np.errstate(invalid="ignore"):
-            return draws, np.nan_to_num(draws.log_w(self.lattice), False, -np.inf, -np.inf, -np.inf)
+            return np.nan_to_num(draws.log_w(self.lattice), False, -np.inf, -np.inf, -np.inf)
 
     def _walk(self, out: Record, spare: int) -> int:
         """Fills as many rows of the columns [steps, ...] as one draw is enough for, and returns their number."""
         first, row, before = min(self._cursors), np.empty(len(out["sums"]), np.int64), self._present("fields" in out)
         needed = max(self._cursors) - first + len(row) + len(row) // 32 + spare
-        draws, log_w = self._draw(self._proposal_key, first, needed, "fields" in out)
+        self._read(first, draws := Draws.empty(self.lattice, needed, "fields" in out))
+        log_w = self._weigh(draws)
         walker = self._step, self._cursors[0] - first, self._cursors[1] - first, self._ahead
         steps, *cursors, self._ahead = _core.resample(log_w, self._log_stride, EPOCH, *walker, row, out["log_w"])
         self._step, self._cursors, row = self._step + steps, (first + cursors[0], first + cursors[1]), row[:steps]

@@ -82,6 +82,7 @@ class Runner:
 
     def _blocks(self, steps: int, limit: int, buffer: Callable[[int, int], Record]) -> Iterator[Record]:
         """Block sizes follow the clock, which is harmless: a chain's steps do not depend on how they are cut."""
+        self.chain.expect(steps)
         size, done = max(1, FIRST_SAMPLES // self.chain.chains), 0
         while done < steps:
             began, rows = perf_counter(), min(size, limit, steps - done)

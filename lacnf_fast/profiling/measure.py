@@ -121,12 +121,13 @@ def _outer_stages(backend: Backend, n: int) -> dict[str, float]:
 def _chain_seconds(backend: Backend, n: int) -> tuple[float, float]:
     """The time of n steps, and that of the draws among them. Both come from one call, so their difference is sharp."""
     timed: Any = copy(backend)
-    chain, laps = _chain(timed), []
+    laps: list[float] = []
 
-    def draw(key: int, first: int, out: Draws) -> None:
-        laps.append(fastest(lambda: backend.draw(key, first, out), 0))
+    def reader(key: int, stop: int) -> Callable[[int, Draws], None]:
+        return lambda first, out: laps.append(fastest(lambda: backend.draw(key, first, out), 0))
 
-    timed.draw = draw
+    timed.reader = reader
+    chain = _chain(timed)
     record, began = chain.empty_record(n), perf_counter()
     chain.advance(record)
     return perf_counter() - began, sum(laps)

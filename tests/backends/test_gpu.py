@@ -6,7 +6,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import torch
-from gpu_checks import CPU, assert_close, drawn, reference_draws, slice_flow
+from gpu_checks import CPU, KEY, assert_close, drawn, reference_draws, slice_flow
+from hypothesis import given
+from hypothesis import strategies as st
 
 from lacnf_fast import Lattice
 from lacnf_fast.backends import gpu
@@ -26,9 +28,9 @@ class StandIn(gpu.GpuBackend):
 
     def propose(self, key, first, n, fields):
         self.log.append("compute")
-        out = Draws.empty(LATTICE, n, fields=True)
+        out = Draws.empty(LATTICE, n, fields)
         self.engine.draw(key, first % 2**32 if self.fault == "the fields" else first, out)
-        made = {name: torch.from_numpy(array) for name, array in vars(out).items()}
+        made = {name: torch.from_numpy(array) for name, array in vars(out).items() if array is not None}
         spoilt = {"log q": "log_q", "the action's sums": "sums", "the slice sums": "slices", "nan": "log_q"}
         if self.fault in spoilt:
             made[spoilt[self.fault]][-1] += torch.nan if self.fault == "nan" else 0.02
@@ -67,6 +69,25 @@ def test_a_batch_comes_back_after_its_own_event_and_after_the_next_is_queued(mon
     monkeypatch.setattr(torch, "get_device_module", lambda device: streams)
     assert_close(vars(drawn(backend, 9)), reference_draws(FLOW, LATTICE, 9))
     assert backend.log == ["compute", "compute", 0, "compute", 1, 2]
+
+
+def test_a_reader_computes_whole_batches_ahead_and_none_past_its_stop():
+    backend, out, expected = StandIn(), Draws.empty(LATTICE, 14), drawn(StandIn(), 14, 0, fields=False)
+    read, computed = backend.reader(KEY, 10), []
+    for start, stop in [(0, 1), (1, 3), (2, 5), (5, 10), (10, 14)]:
+        read(start, out[start:stop])
+        computed.append(len(backend.log))
+    assert computed == [2, 2, 3, 3, 4]
+    assert_close(vars(out), expected, tolerance=0)
+
+
+@given(st.integers(0, 20), st.lists(st.tuples(st.integers(0, 20), st.integers(1, 9), st.booleans()), max_size=6))
+def test_a_reader_gives_the_right_samples_in_any_order(stop, calls):
+    backend = StandIn()
+    read = backend.reader(KEY, stop)
+    for first, n, fields in calls:
+        read(first, out := Draws.empty(LATTICE, n, fields))
+        assert_close(vars(out), drawn(backend.engine, n, first), tolerance=0)
 
 
 def test_batches_shrink_to_the_free_memory(monkeypatch):

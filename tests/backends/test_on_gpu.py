@@ -3,7 +3,9 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from copy import deepcopy
 
+import numpy as np
 import pytest
 import torch
 from gpu_checks import FIRST, KEY, assert_close, drawn, poisoned_memory, reference_draws, site_flow, slice_flow
@@ -97,6 +99,21 @@ def test_threads_on_streams_of_their_own_get_the_same_samples(kind, name):
 def test_a_chain_gives_the_known_observables(kind, name, precision):
     sampler = FastSampler(L8, kind, seed=1, **options(name, precision))
     assert agrees(sampler.run(40_000 if REHEARSAL else 1_000_000, method="flow").observables, REFERENCE[L8])
+
+
+@pytest.mark.parametrize("resample", [False, True])
+def test_a_chain_is_the_same_however_far_the_gpu_works_ahead(resample):
+    sampler = FastSampler(L8, "site", seed=1, resample=resample, **options("cuda"))
+    small = deepcopy(sampler)
+    whole = sampler.run(20_000, keep_fields=True)
+    small.backend.batch = 999
+    np.testing.assert_array_equal(small.run(20_000, keep_fields=True).fields, whole.fields)
+
+
+def test_a_large_lattices_resampled_chain_gives_the_known_observables():
+    lattice = Lattice(32, 4.572)
+    run = FastSampler(lattice, seed=1, **options("cuda")).run(40_000 if REHEARSAL else 2_000_000)
+    assert agrees(run.observables, REFERENCE[lattice])
 
 
 def test_a_chain_at_another_coupling_does_not():

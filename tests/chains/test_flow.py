@@ -66,6 +66,7 @@ def test_a_proposal_that_is_not_finite_is_rejected(value, monkeypatch):
         out.log_q[::2], out.fields[::2] = value, value
 
     monkeypatch.setattr(chain.backend, "draw", spoilt)
+    chain.expect(200)
     record = advanced(chain, 200)
     assert record["accepted"][1::2].any()
     assert not record["accepted"][::2].any()

@@ -103,6 +103,7 @@ def test_a_proposal_that_is_not_finite_is_passed_over(value, every, monkeypatch)
 
     monkeypatch.setattr(chain.backend, "draw", spoilt)
     chain.start()
+    chain.expect(200)
     record = advanced(chain, 200)
     assert record["accepted"].any() == (every > 1)
     assert (record["log_w"] == -np.inf).mean() == pytest.approx(1 / every, abs=0.05)
