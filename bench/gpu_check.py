@@ -2,9 +2,10 @@
 
     python bench/gpu_check.py [--out gpu_check.json] [--rehearse]
 
-It needs Python 3.12 or later with PyTorch, Triton, NumPy, SciPy, safetensors, psutil, filelock, rich, pybind11, pytest
-and hypothesis, and a CUDA toolkit. It installs nothing but the package, into a temporary folder. The exit status is 1
-if a stage failed or ran out of time. `--rehearse` goes through the same stages with no GPU, on tiny cases.
+It needs Python 3.12 or later with PyTorch, Triton, NumPy, safetensors, psutil, filelock, rich, pybind11, pytest,
+pytest-xdist and hypothesis, a CUDA toolkit, and about 16 cores for the compilers. It installs nothing but the package,
+into a temporary folder, and skips the tests that need more. The exit status is 1 if a stage failed or ran out of time.
+`--rehearse` goes through the same stages with no GPU, on tiny cases.
 """
 
 import argparse
@@ -17,11 +18,13 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 SOURCES = ("setup.py", "pyproject.toml", "README.md", "LICENSE", "lacnf_fast", "kernels", "csrc")
+TESTS = ("tests/backends/test_on_gpu.py", "tests/test_features_on_gpu.py")
 SECONDS = 465
 TIMINGS = ("machine", "slice", "site", "eager", "compiled", "hmc")  # of gpu_timings.py, most wanted first
 
@@ -73,40 +76,26 @@ class Check:
 
     def verify(self) -> None:
         """Side by side, since nothing here is timed. The compilers' caches fill meanwhile."""
-        pytest = (
-            sys.executable,
-            "-m",
-            "pytest",
-            "-q",
-            "--tb=short",
-            "-p",
-            "no:cacheprovider",
-            "--import-mode=importlib",
-        )
-        tests, share = (*pytest, "tests/backends/test_on_gpu.py", "-k"), 0.6
-        with ThreadPoolExecutor(1 if self.rehearse else 5) as pool:
-            stages = [
-                pool.submit(self.run, "tests of cuda", *tests, "not triton", share=share),
-                pool.submit(self.run, "tests of triton", *tests, "triton", share=share),
-            ]
+        pytest = (sys.executable, "-m", "pytest", "-q", "--tb=short", "--import-mode=importlib")
+        tests = (*pytest, "-n", str(max(1, (os.cpu_count() or 1) - 3)), "--dist=worksteal", *TESTS)
+        stage = partial(self.run, share=0.7, OMP_NUM_THREADS="1")
+        with ThreadPoolExecutor(1 if self.rehearse else 4) as pool:
+            stages = [pool.submit(stage, "tests", *tests)]
             if self.rehearse:  # the GPU code itself, as far as these versions of Python and Triton run it on a CPU
                 (self.folder / "csrc").symlink_to("source/csrc")
                 on_host = (f"tests/backends/test_{name}.py" for name in ("cuda", "triton"))
-                stages.append(pool.submit(self.run, "tests on the host", *pytest, *on_host, share=share))
+                stages.append(pool.submit(stage, "tests on the host", *pytest, *on_host))
             else:
-                stages += [
-                    pool.submit(self.run, f"warm-up of {name}", *self.timing(name), share=share)
-                    for name in ("compiled", "hmc")
-                ]
+                stages += [pool.submit(stage, f"warm-up of {name}", *self.timing(name)) for name in ("compiled", "hmc")]
             if sanitizer := shutil.which("compute-sanitizer"):
                 command = (sanitizer, "--tool=memcheck", "--error-exitcode=1", *self.timing("small"))
                 separate = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # or an overrun would land in the allocator's pool
-                stages.append(pool.submit(self.run, "compute-sanitizer", *command, share=share, **separate))
+                stages.append(pool.submit(stage, "compute-sanitizer", *command, **separate))
             else:
                 self.stages["compute-sanitizer"] = {"status": "skipped", "output": "it is not on the PATH"}
-                stages.append(pool.submit(self.run, "small cases", *self.timing("small"), share=share))
-            for stage in stages:
-                stage.result()
+                stages.append(pool.submit(stage, "small cases", *self.timing("small")))
+            for started in stages:
+                started.result()
 
     def timing(self, name: str) -> tuple[str | Path, ...]:
         return sys.executable, REPOSITORY / "bench" / "gpu_timings.py", name, self.folder / f"{name}.json"

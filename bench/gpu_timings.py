@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
@@ -17,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lacnf_fast import FastSampler, Lattice, machine
+from lacnf_fast import FastSampler, Lattice, machine, native
 from lacnf_fast.analysis.gamma import estimate_series
 from lacnf_fast.backends.base import Backend, Draws
 from lacnf_fast.backends.choose import make_backend
@@ -130,15 +131,24 @@ def torch_compile() -> Figures:
 
 
 def site_flow() -> Figures:
-    """Proposals per second as they reach the host, and independent samples of χ₂ from the whole chain."""
-    figures = {}
-    for lattice, n in ((L16, 2**22), (L64, 2**19)) if ON_GPU else ((L16, 20_000),):
-        sampler = FastSampler(lattice, "site", "cuda" if ON_GPU else "cpu", seed=1)
-        out = Draws.empty(lattice, n)
-        proposals = n / seconds(lambda sampler=sampler, out=out: sampler.backend.draw(1, 0, out))
-        run = sampler.run(n, method="flow")
-        independent = n / (2 * run.observables["chi2"].tau_int * run.seconds) if run.sound else None
-        figures[str(lattice)] = {"proposals": proposals, "acceptance": run.acceptance, "independent": independent}
+    """The default model's proposals per second as they reach the host, and independent samples of χ₂ from whole chains.
+
+    The same chain and the cluster update also run on all of the host's cores.
+    """
+    figures, chains = {}, max(64, 16 * native.thread_count(None))
+    for lattice, n in ((L16, 2**24), (L64, 2**21)) if ON_GPU else ((L16, 40_000),):
+        sampler, host = (
+            FastSampler(lattice, backend="cuda" if ON_GPU else "cpu", seed=1),
+            FastSampler(lattice, None, "cpu"),
+        )
+        out = Draws.empty(lattice, n // 2)
+        figures[str(lattice)] = {
+            "model": sampler.model,
+            "proposals": len(out) / seconds(partial(sampler.backend.draw, 1, 0, out)),
+            "independent": sampler.run(n).independent_per_second,
+            "independent, on the host": host.run(n // 8).independent_per_second,
+            "cluster, on the host": host.run(n // 8, "cluster", chains=chains).independent_per_second,
+        }
     return figures
 
 

@@ -10,7 +10,6 @@ from oracles import DATA, REFERENCE, agrees
 
 from lacnf_fast import Lattice, train
 from lacnf_fast.analysis.gamma import estimate_series
-from lacnf_fast.cli import main
 from lacnf_fast.dropin import cnf_2d, l_acnf, mc_sample
 from lacnf_fast.flows.weights import digest
 from lacnf_fast.storage.models import load_model, new_flow
@@ -120,6 +119,9 @@ def test_the_drop_in_trains_a_net_where_it_is(Net):
     [("cuda", "--model site"), ("cuda", "--model slice --symmetrize"), ("triton", "--model slice")],
 )
 def test_profile(backend, words, tmp_path, capsys):
+    pytest.importorskip("typer", "0.37")
+    from lacnf_fast.cli import main
+
     trace, backend = tmp_path / "trace.json", "cpu" if REHEARSAL else backend
     command = f"profile -L 8 --lam 6 --backend {backend} {words} --seconds 0.02 --threads 1 --json"
     assert main([*command.split(), "--trace", str(trace)]) == 0
