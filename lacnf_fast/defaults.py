@@ -31,6 +31,7 @@ from lacnf_fast.training.site import RECIPE
 LADDER = ((14**2, "site-2"), (17**2, "site-3"), (40**2, "site-4"), (2 * 64**2, "site"))
 LARGE = "site-large"
 ORDERED, ORDERED_SITES, ORDERED_LAM = "site-ordered", 36**2, 4.3  # past the transition, large lattices have their own
+LEAN, LEAN_SITES, LEAN_LAM = "site-lean", range(28**2, 64**2 + 1), 4.35  # where its speed outweighs its errors
 
 MAX_AUTO_SITES = 2**15  # beyond, the cluster update beats every flow
 RESAMPLED_SITES = 20**2  # up to here resampling gains little, and the paper's acceptances are there to compare with
@@ -96,6 +97,8 @@ def shipped_for(lattice: Lattice) -> str | None:
         return None
     if lattice.sites >= ORDERED_SITES and lattice.lam < ORDERED_LAM:
         return ORDERED
+    if lattice.sites in LEAN_SITES and lattice.lam >= LEAN_LAM:
+        return LEAN
     return next(name for sites, name in LADDER if lattice.sites <= sites)
 
 

@@ -35,6 +35,8 @@ def acceptance(flow, lattice):
 @given(st.integers(4, 64), st.floats(1, 2), st.booleans(), st.floats(4, 9))
 @example(50, 2, False, 4.29)  # the weakest places
 @example(50, 2, False, 4.3)
+@example(45, 2, False, 4.35)
+@example(45, 2, True, 4.35)
 @example(64, 2, False, 4.4)
 @example(64, 2, False, 4.25)
 @example(64, 2, True, 4.29)

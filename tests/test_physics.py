@@ -40,6 +40,8 @@ def test_the_papers_line_is_right_with_either_flow(lattice, model, symmetrize, n
         *((lattice, "site", 0.92, 0.98) for lattice in PAPER),
         (Lattice(32, 4.572), "site", 0.87, 0.95),
         (Lattice(64, 4.398), "site", 0.70, 0.75),
+        (Lattice(32, 4.572), None, 0.82, 0.90),
+        (Lattice(64, 4.398), None, 0.60, 0.55),
         (Lattice(128, 4.32), "site-large", 0.40, 0),
         (Lattice(16, 4.99), "slice", 0.50, 0),
     ],

@@ -85,7 +85,7 @@ void products_within<kIsa>(const ShortSeries& series, double* out) {
     const float* from[kWidth];
     for (int lane = 0; lane < kWidth; ++lane) from[lane] = x + (first + std::min<int64_t>(lane, count - 1)) * length;
     for (int64_t i = 0; i < length; ++i) {
-      Doubles row;
+      Doubles row{};
       LACNF_UNROLL
       for (int lane = 0; lane < kWidth; ++lane) row[lane] = from[lane][i];
       rows[i] = row;
