@@ -6,6 +6,7 @@ starts at a uniform point within a sample of p has a sample of p at every step. 
 proposal a step, and holds each for w / Z steps, rounded up or down, where Metropolis–Hastings leaves that to chance.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ PILOT, CLIPPED = 1024, 4  # proposals that set the stride; the heaviest few are 
 EPOCH = 2048
 SPARE = 32  # proposals drawn beyond the expected need
 DRAW_BYTES = 2**26
+THREAD_BYTES = 2**21  # of a copy, that repay one more thread
 
 
 class ResampledChain(FlowChain):
@@ -75,7 +77,7 @@ class ResampledChain(FlowChain):
     def _walk(self, out: Record, spare: int) -> int:
         """Fills as many rows of the columns [steps, ...] as one draw is enough for, and returns their number."""
         first, row, before = min(self._cursors), np.empty(len(out["sums"]), np.int64), self._present("fields" in out)
-        needed = max(self._cursors) - first + len(row) + len(row) // 32 + spare
+        needed = max(self._cursors) - first + len(row) + spare
         self._read(first, draws := Draws.empty(self.lattice, needed, "fields" in out))
         log_w = self._weigh(draws)
         walker = self._step, self._cursors[0] - first, self._cursors[1] - first, self._ahead
@@ -85,8 +87,20 @@ class ResampledChain(FlowChain):
         out["accepted"][:steps], stayed = np.diff(row, prepend=-1) > 0, row.searchsorted(0)
         for name, values in before.items():
             out[name][:stayed] = values
-            getattr(draws, name).take(row[stayed:], 0, out[name][stayed:steps], mode="clip")  # "raise" would buffer
+            _gather(getattr(draws, name), row[stayed:], out[name][stayed:steps], self.threads)
         if stayed < steps:
             self._move_to(first + int(row[-1]), {name: out[name] for name in before}, steps - 1)
             self._log_w = float(log_w[row[-1]])
         return steps
+
+
+def _gather(source: np.ndarray, rows: np.ndarray, target: np.ndarray, threads: int) -> None:
+    """target = source[rows]. Most of its time goes to the target's new pages, which threads can share."""
+
+    def take(rows: np.ndarray, target: np.ndarray) -> None:
+        source.take(rows, 0, target, mode="clip")  # "raise" would buffer
+
+    if (parts := min(threads, target.nbytes // THREAD_BYTES)) < 2:
+        return take(rows, target)
+    with ThreadPoolExecutor(parts) as pool:
+        list(pool.map(take, np.array_split(rows, parts), np.array_split(target, parts)))

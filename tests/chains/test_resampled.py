@@ -20,7 +20,8 @@ STREAMS = Streams(3, LATTICE)
 
 
 @pytest.fixture(autouse=True)
-def short_epochs(monkeypatch):
+def short_epochs_and_copies(monkeypatch):
+    monkeypatch.setattr(resampled, "THREAD_BYTES", 64)
     monkeypatch.setattr(resampled, "EPOCH", 50)
 
 
@@ -70,7 +71,7 @@ def test_cutting_and_restoring_change_nothing(cuts):
     for steps, fields in cuts:
         for name, column in advanced(chain, steps, fields).items():
             assert np.array_equal(column, whole[name][first : first + steps])
-        state, chain, first = chain.state(), ResampledChain(chain.backend, STREAMS, 1), first + steps
+        state, chain, first = chain.state(), ResampledChain(chain.backend, STREAMS, 3), first + steps
         chain.restore(state)
 
 
