@@ -16,6 +16,7 @@ from statistics import fmean
 from typing import Annotated, Any
 
 import typer
+from race import STYLES
 from tables import figure, markdown, tables
 
 from lacnf_fast.analysis.estimate import with_error
@@ -23,7 +24,7 @@ from lacnf_fast.analysis.estimate import with_error
 ROOT = Path(__file__).resolve().parent.parent
 PAGE, RESULTS = ROOT / "docs/performance.md", ROOT / "bench/results"
 MARKED = re.compile(r"<!-- table: (\S+) -->.*?<!-- end -->", re.DOTALL)
-METHODS = {"flow": "site flow", "wolff": "cluster, one at a time", "hmc": "HMC", "metropolis": "Metropolis"}
+METHODS = {name: style["label"] for name, style in STYLES.items()}
 
 
 def race_tables(race: dict[str, Any]) -> dict[str, str]:
@@ -36,11 +37,11 @@ def race_tables(race: dict[str, Any]) -> dict[str, str]:
         def cell(entry: dict[str, Any]) -> str:
             return figure(entry["rates"][observable]["value"]) if entry["sound"] else "fails a check"
 
-        rows = [[METHODS.get(method, method), *(cell(entries[method, L]) for L in extents)] for method in methods]
+        rows = [[METHODS[method], *(cell(entries[method, L]) for L in extents)] for method in methods]
         return markdown(["independent samples/s", *columns], rows)
 
     def against(opponent: str) -> list[list[str]]:
-        found, name = [flow.get("against", {}).get(opponent) for flow in flows], METHODS.get(opponent, opponent)
+        found, name = [flow.get("against", {}).get(opponent) for flow in flows], METHODS[opponent]
         leads = [with_error(one["lead"], one["lead_error"]) if one else "" for one in found]
         steps = [f"{one['payback_steps']:.0e}" if one and one["payback_steps"] else "" for one in found]
         return [[f"lead in χ₂ over {name}", *leads], ["steps that repay the training", *steps]]
@@ -48,10 +49,10 @@ def race_tables(race: dict[str, Any]) -> dict[str, str]:
     quality = [
         ["model", *(f"`{flow['model']}`" for flow in flows)],
         ["proposals/s", *(figure(1 / fmean(flow["step_seconds"])) for flow in flows)],
-        ["acceptance", *(f"{flow['acceptance']:.0%}" for flow in flows)],
+        ["Metropolis–Hastings acceptance", *(f"{entries['unresampled', L]['acceptance']:.0%}" for L in extents)],
         ["ESS", *(f"{flow['ess']:.0%}" for flow in flows)],
     ]
-    flow_table = markdown(["site flow", *columns], quality + [row for name in methods[1:] for row in against(name)])
+    flow_table = markdown(["site flow", *columns], quality + [row for name in methods[2:] for row in against(name)])
     return {f"race-{name}": rates(name) for name in ("chi2", "energy", "phi2")} | {"race-flow": flow_table}
 
 

@@ -34,6 +34,7 @@ LINE = {8: 6.008, 16: 4.99, 32: 4.572, 64: 4.398, 128: 4.32}
 OBSERVABLES = {"chi2": "$\\chi_2$", "energy": "$E$", "phi2": "$\\phi^2$"}
 STYLES: dict[str, dict[str, Any]] = {
     "flow": {"label": "site flow", "color": "#b2182b", "marker": "o", "linewidth": 2.4, "zorder": 3},
+    "unresampled": {"label": "site flow, Metropolis–Hastings", "color": "#e08a80", "marker": ".", "linewidth": 1},
     "cluster": {"label": "cluster", "color": "#08306b", "marker": "s", "linestyle": "--"},
     "wolff": {"label": "cluster, one at a time", "color": "#4292c6", "marker": "D", "linestyle": (0, (5, 1, 1, 1))},
     "hmc": {"label": "HMC", "color": "#1b7837", "marker": "^", "linestyle": (0, (2, 2))},
@@ -53,7 +54,10 @@ class Entrant:
     def __init__(self, extent: int, name: str, threads: int, scale: float, model: str | None) -> None:
         self.name, lattice = name, Lattice(extent, LINE[extent])
         model = model or defaults.shipped_for(lattice) or defaults.LARGE  # named, so that no run tunes its own
-        self.sampler = FastSampler(lattice, model if name == "flow" else None, threads=threads, seed=1)
+        self.method = {"unresampled": "flow", "wolff": "cluster"}.get(name, name)
+        options: Entry = {"threads": threads, "seed": 1, "resample": False if name == "unresampled" else None}
+        self.sampler = FastSampler(lattice, model if self.method == "flow" else None, "cpu", **options)
+        self.chains = None if self.method == "flow" else max(64, 16 * threads)  # a vector of chains for every thread
         n = 128
         while (pilot := self.run(n)).seconds < 0.02:
             n *= 8
@@ -67,7 +71,7 @@ class Entrant:
     def run(self, n: float) -> Run:
         wolff = self.name == "wolff"  # the textbook update, which flips the cluster of a single site
         with patch.object(tuning, "FLIPPED_SHARE", 0) if wolff else nullcontext():
-            return self.sampler.run(ceil(n), "cluster" if wolff else self.name, progress=False)
+            return self.sampler.run(ceil(n), self.method, chains=self.chains, progress=False)
 
     def time_again(self) -> None:
         if self.again:
@@ -109,7 +113,7 @@ def payback(entries: list[Entry], threads: int) -> Entry:
     info = model_info(path) if path.is_file() else {}
     training, ours = info.get("total_cpu_seconds"), flow["rates"]["chi2"]
     found = {}
-    for opponent in (entry for entry in opponents if entry["sound"]):
+    for opponent in (entry for entry in opponents if entry["sound"] and not entry["model"]):
         theirs = opponent["rates"]["chi2"]
         lead = ours["value"] / theirs["value"]
         error = lead * np.hypot(ours["error"] / ours["value"], theirs["error"] / theirs["value"])

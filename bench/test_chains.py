@@ -59,8 +59,8 @@ def test_run_options(timed, sampler, method, option, tmp_path):
 
 @pytest.mark.parametrize("option", ["out", "out and keep_fields"])
 @pytest.mark.parametrize("method", ["flow", "cluster"])
-def test_the_disk_alone(timed, sampler, method, option, tmp_path):
-    """The limit of a stored run, with no chain: its columns, each written in one piece and flushed."""
+def test_plain_writes_alone(timed, sampler, method, option, tmp_path):
+    """A stored run with no chain: its columns, each written in one piece and flushed."""
     n, names = 100_000, count()
     record = sampler(L16, "site").run(n, method, keep_fields="keep_fields" in option).replicas[0].record
 
@@ -71,4 +71,4 @@ def test_the_disk_alone(timed, sampler, method, option, tmp_path):
                 file.flush()
                 os.fsync(file.fileno())
 
-    timed(write, "run-options", f"the disk alone, for {option}", method, n, "steps/s", rounds=2)
+    timed(write, "run-options", f"plain writes alone, for {option}", method, n, "steps/s", rounds=2)

@@ -32,6 +32,7 @@ def test_only_the_marked_places_change():
 def test_an_unsound_run_shows_no_rate():
     flow = dict(method="flow", L=8, sound=False, model="site", step_seconds=[0.001, 0.003], acceptance=0.01, ess=0.002)
     rates = {name: {"value": 12345} for name in ("chi2", "energy", "phi2")}
-    found = race_tables({"entries": [flow, dict(method="cluster", L=8, sound=True, rates=rates)]})
-    assert found["race-chi2"].splitlines()[2:] == ["| site flow | fails a check |", "| cluster | 12,300 |"]
+    entries = [flow, flow | {"method": "unresampled"}, dict(method="cluster", L=8, sound=True, rates=rates)]
+    found = race_tables({"entries": entries})
+    assert found["race-chi2"].splitlines()[2::2] == ["| site flow | fails a check |", "| cluster | 12,300 |"]
     assert "| proposals/s | 500 |" in found["race-flow"]
