@@ -7,6 +7,7 @@ from lacnf_fast.backends.cuda import SiteModel
 from lacnf_fast.backends.gpu_slice import SliceJob
 
 SITE_SAMPLES: int
+SITE_RESIDENT: int
 
 class TritonKernel:
     def __init__(self, device: int, cubin: bytes, name: str, warps: int, shared_bytes: int, /) -> None: ...

@@ -63,6 +63,7 @@ SiteJob site_job(py::handle model, py::handle scratch, py::dict arrays) {
 
 PYBIND11_MODULE(_cuda, m) {
   m.attr("SITE_SAMPLES") = int(kSiteSamples);
+  m.attr("SITE_RESIDENT") = kSiteBlocks * kSiteThreads * kSiteSamples;  // samples on one multiprocessor at once
   py::class_<TritonKernel>(m, "TritonKernel", py::module_local()).def(py::init(&load_kernel));
 
   // A launch blocks once the stream's queue is full, so the long loops let other threads run.

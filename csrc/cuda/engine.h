@@ -48,6 +48,7 @@ void fill_noise(Queue, const SliceJob&, Noise);
 void run_slices(Queue, const SliceJob&);
 
 constexpr int kSiteThreads = 64, kSiteSamples = 4;  // in a block, and in a thread
+constexpr int kSiteBlocks = 6;  // on a multiprocessor at once, which grants each thread 168 registers
 
 struct SiteJob {
   SiteProgram program;  // its rows start at multiples of 16 bytes

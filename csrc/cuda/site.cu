@@ -96,7 +96,7 @@ __device__ __forceinline__ void write_total(const Compensated<F>& total, double 
 }
 
 template <class Net, bool kDraw>
-__global__ void __launch_bounds__(kSiteThreads) site_kernel(SiteJob job, Noise noise) {
+__global__ void __launch_bounds__(kSiteThreads, kSiteBlocks) site_kernel(SiteJob job, Noise noise) {
   const uint32_t threads = job.samples / kSiteSamples;
   if (thread_index() >= threads) return;
   const int64_t sample = thread_index() * kSiteSamples;

@@ -16,8 +16,6 @@ from lacnf_fast.errors import LacnfError
 from lacnf_fast.flows.site import SiteFlow
 from lacnf_fast.lattice import Lattice
 
-THREADS = 512  # per multiprocessor, in a batch
-
 
 @dataclass(frozen=True)
 class SiteModel:
@@ -45,7 +43,7 @@ class CudaSiteBackend(GpuBackend):
             table = flow.table(lattice).to(self.device, torch.float32)
         table = pad(table, (0, -table.shape[1] % 4))
         self.model = SiteModel(flow.width, program.slice_sites, program.slots, table=table, **lists)
-        wanted = THREADS * _cuda.SITE_SAMPLES * self.multiprocessors
+        wanted = _cuda.SITE_RESIDENT * self.multiprocessors
         bytes_each = 4 * (program.slots + 2 * lattice.shape[0]) + 64
         self.batch = self.fitting(wanted, bytes_each + 8 * lattice.sites)
         self.batch_without_fields = self.fitting(wanted, bytes_each)

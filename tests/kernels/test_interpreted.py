@@ -72,7 +72,7 @@ def test_features_match_the_reference_with_a_normalization(monkeypatch):
     lattice, flow = Lattice((4, 5), lam=5.1), slice_flow(1, 10)
     scale, shift = torch.rand(2, 4, 4, 5, generator=torch.Generator().manual_seed(0)) + 0.5
     monkeypatch.setattr(flow, "batch_norm", True)
-    monkeypatch.setattr(flow, "normalization", lambda lattice: (scale, shift))
+    monkeypatch.setattr(flow, "normalization", lambda lattice, device=None: (scale, shift))
     phi = noise_for(lattice, 3)
     job = job_for(flow, lattice, phi, SMALL, inverse=True)
     Sanitizer(job.launches[0]).run(2)
